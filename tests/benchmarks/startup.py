@@ -1,5 +1,6 @@
-"""Time a frozen app that never asks for CUDA, with and without the hook. Needs Linux and 4 GB."""
+"""Time an app that never asks for CUDA, with our start-up code and without. Needs Linux."""
 
+import random
 import statistics
 import sys
 import tempfile
@@ -11,34 +12,65 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from support.bundles import probe, project
 from support.environments import CACHE, RELEASES, Environment
 
-PAIRS = 100
+PAIRS = 200
 
 
-def freeze(environment, folder, **env):
-    environment.run("pyinstaller", "app.spec", cwd=project(folder), env=env)
-    return folder / "dist/app/app"
+def frozen(work, release):
+    environment = Environment.create(work / "env", *RELEASES[release])
+    for name, env in (("ours", {}), ("bare", {"ORTBUNDLE_DISABLE": "1"})):
+        environment.run("pyinstaller", "app.spec", cwd=project(work / name), env=env)
+    return [work / "ours/dist/app/app"], [work / "bare/dist/app/app"]
 
 
-def start(program):
+def vendored(work, release):
+    ours, bare = (Environment.create(work / name, *RELEASES[release]) for name in ("with", "sans"))
+    ours.run("ortbundle", "vendor", ours.root, "--no-verify", cwd=work)
+    # An end user's folder has only the copy that `vendor` wrote.
+    for environment in (ours, bare):
+        environment.uninstall("ortbundle")
+    script = project(work / "script") / "app.py"
+    return [ours.scripts / "python", script], [bare.scripts / "python", script]
+
+
+def start(command):
     started = time.perf_counter()
-    report = probe(program, "on_cpu")
+    report = probe(*command, "on_cpu")
     return time.perf_counter() - started, len(report["libraries"])
+
+
+def in_turn(ours, bare):
+    """Each goes first as often as the other. The first pair only fills the caches."""
+    for index in range(PAIRS + 1):
+        order = 1 if index % 2 else -1
+        pair = [start(command) for command in (ours, bare)[::order]][::order]
+        if index:
+            yield pair
+
+
+def medians(pairs):
+    return [statistics.median(pair[side][0] for pair in pairs) for side in (0, 1)]
+
+
+def interval(pairs):
+    """Return the middle 95% of the ratio, over samples drawn from these pairs."""
+    draw = random.Random(0)
+    samples = (medians(draw.choices(pairs, k=len(pairs))) for _ in range(1000))
+    cuts = statistics.quantiles((ours / bare for ours, bare in samples), n=40)
+    return cuts[0], cuts[-1]
 
 
 def main():
     CACHE.mkdir(parents=True, exist_ok=True)
-    for release in ("1.26", "1.32"):
-        with tempfile.TemporaryDirectory(dir=CACHE, prefix="run-") as work:
-            environment = Environment.create(Path(work, "env"), *RELEASES[release])
-            ours = freeze(environment, Path(work, "with"))
-            plain = freeze(environment, Path(work, "without"), ORTBUNDLE_DISABLE="1")
-            pairs = [(start(ours), start(plain)) for _ in range(PAIRS)]
-        with_hook, without = (statistics.median(p[side][0] for p in pairs) for side in (0, 1))
-        print(
-            f"onnxruntime-gpu {release}: {with_hook * 1000:.0f} ms with the hook, "
-            f"{without * 1000:.0f} ms without, ratio {with_hook / without:.3f}; "
-            f"{max(p[0][1] for p in pairs)} NVIDIA libraries mapped"
-        )
+    for make in (frozen, vendored):
+        for release in ("1.26", "1.32"):
+            with tempfile.TemporaryDirectory(dir=CACHE, prefix="run-") as work:
+                pairs = list(in_turn(*make(Path(work), release)))
+            (ours, bare), (low, high) = medians(pairs), interval(pairs)
+            print(
+                f"{make.__name__}, onnxruntime-gpu {release}: {ours * 1000:.0f} ms with, "
+                f"{bare * 1000:.0f} ms without, ratio {ours / bare:.3f} ({low:.3f} to {high:.3f}); "
+                f"{max(pair[0][1] for pair in pairs)} NVIDIA libraries mapped"
+            )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,19 @@ def test_schema_1_opens_whole_and_unknown_fields_are_ignored(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", ["../x.so", "/lib/x.so", "a/../../x", "C:/x.dll", "a\\..\\x", "", 3, "a\ud800"]
+    "path",
+    [
+        "../x.so",
+        "/lib/x.so",
+        "a/../../x",
+        "C:/x.dll",
+        "a\\..\\x",
+        "",
+        3,
+        "a\ud800",
+        "\udd00",
+        "a\0",
+    ],
 )
 def test_no_path_leads_outside_the_bundle(tmp_path, path):
     for field, value in (
@@ -69,6 +81,11 @@ def test_no_path_leads_outside_the_bundle(tmp_path, path):
 def test_damage_is_named(tmp_path, content):
     with pytest.raises(manifest.ManifestError, match=r"ortbundle\.json is damaged"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("path", ["Müller 测试/x.so", "a\udc80\udcff", "..a/b..", ".a"])
+def test_any_name_that_a_file_system_has_is_a_path(tmp_path, path):
+    assert read(tmp_path, {"load_order": [path]}).load_order == (path,)
 
 
 def test_newer_schema_is_named(tmp_path):

@@ -37,6 +37,16 @@ print(set(ThreadPoolExecutor(8).map(lambda _: activate(), range(8))))
     assert app(bundle, code).stdout == "started loaded {True}\n"
 
 
+def test_session_on_the_cpu_imports_nothing_that_only_cuda_needs(bundle):
+    code = """
+import ortbundle.runtime.patches
+print(*(name.rpartition(".")[2] for name in sys.modules if name.startswith("ortbundle.")))
+"""
+    imported = set(app(bundle, code).stdout.split())
+    assert "sessions" in imported
+    assert not imported & {"content", "diagnosis", "driver", "onnx", "process", "report"}
+
+
 def test_package_that_links_cuda_gets_it_before_its_import_and_not_when_asked_about(bundle):
     (bundle / "linked.py").write_text("print('imported', type(__loader__).__name__)")
     code = (

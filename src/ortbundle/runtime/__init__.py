@@ -1,6 +1,9 @@
 """The part of ortbundle that runs inside the user's app. It uses the standard library only.
 
 An app needs none of this: the runtime hook starts it. All of it is safe to call outside a bundle.
+
+Every start of the app pays for the imports at the top of these modules. So what only a request for
+CUDA needs is imported where it is used.
 """
 
 from typing import Any

@@ -66,8 +66,8 @@ def _step_aside(root: str, found: manifest.Manifest, changes: list[str]) -> libr
 
 def _explain_fallbacks(ort: ModuleType, bundle: libraries.Libraries) -> None:
     from ortbundle.runtime import fallback, report
+    from ortbundle.runtime.sessions import CUDA
 
-    cuda = "CUDAExecutionProvider"
     policy = bundle.manifest.settings.get("on-cpu-fallback", "warn")
     original = getattr(getattr(ort, "InferenceSession", None), "_create_inference_session", None)
     if original is None:
@@ -81,7 +81,7 @@ def _explain_fallbacks(ort: ModuleType, bundle: libraries.Libraries) -> None:
             if "cud" in str(error).lower():
                 fallback.report(report.stale(bundle), policy)
             raise
-        if cuda in str(providers) and cuda not in session.get_providers():
+        if CUDA in str(providers) and CUDA not in session.get_providers():
             fallback.report(report.stale(bundle), policy)
 
     ort.InferenceSession._create_inference_session = create

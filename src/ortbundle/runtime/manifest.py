@@ -4,11 +4,9 @@ Paths are relative to the manifest's folder and use `/`. A reader ignores fields
 know, so only a change that would mislead an older reader raises `SCHEMA`.
 """
 
-import functools
 import json
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple, TypeVar
 
 NAME = "ortbundle.json"
 SCHEMA = 1
@@ -143,36 +141,36 @@ def _parse(data: dict[str, Any]) -> Manifest:
 
 
 _Record = TypeVar("_Record", Target, File, Link, LeftOut, GpuSupport)
-
-# Every start of an app reads about a hundred records.
-_types_of: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
+_STRINGS = tuple[str, ...]
 
 
 def _record(kind: type[_Record], entry: dict[str, Any]) -> _Record:
-    values = {field: entry[field] for field in kind._fields if field in entry}
-    for field, expected in _types_of(kind).items():
-        if field not in values:
+    values = {}
+    for field, expected in kind.__annotations__.items():
+        if field not in entry:
             continue
-        value = values[field]
-        if expected == tuple[str, ...]:
+        value = entry[field]
+        if expected == _STRINGS:
             right = isinstance(value, list) and all(isinstance(item, str) for item in value)
-            values[field] = tuple(value)
+            value = tuple(value)
         else:
             right = isinstance(value, expected)
         if not right:
             raise TypeError(f"{field!r} has the wrong type")
+        values[field] = value
     return kind(**values)
 
 
 def stays_inside(path: object) -> bool:
-    if not isinstance(path, str) or any(character in path for character in "\\:\0"):
+    """Every start of an app asks this of about a hundred paths, so it has no loop in Python."""
+    if not isinstance(path, str) or "\\" in path or ":" in path or "\0" in path:
         return False
-    if any(
-        "\ud800" <= character < "\udc80" or "\udcff" < character < "\ue000" for character in path
-    ):
+    try:
         # No file system has a name with half of a surrogate pair, other than for an odd byte.
+        path.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
         return False
-    return not {"", ".", ".."} & set(path.split("/"))
+    return set(path.split("/")).isdisjoint(("", ".", ".."))
 
 
 def _plain(value: Any) -> Any:

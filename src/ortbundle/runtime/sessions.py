@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from ortbundle.runtime import fallback
 from ortbundle.runtime.libraries import Libraries
-from ortbundle.runtime.trimmed import Trimmed
 
 if TYPE_CHECKING:
     from ortbundle.runtime.diagnosis import Problem
+    from ortbundle.runtime.trimmed import Trimmed
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
+#: Given their libraries and no usable GPU, 1.18 to 1.22 segfault and older releases raise.
+FIRST_WITHOUT_CRASH = (1, 23)
 _GPU_WORDS = {CUDA.lower(), TENSORRT.lower(), "cuda", "gpu"}
 
 
@@ -24,8 +26,7 @@ def names_gpu(value: object) -> bool:
 
 
 def crashes_without_gpu(ort: ModuleType) -> bool:
-    """Given their libraries and no usable GPU, 1.18 to 1.22 segfault and older releases raise."""
-    return _release(ort) < (1, 23)
+    return _release(ort) < FIRST_WITHOUT_CRASH
 
 
 def _release(ort: ModuleType) -> tuple[int, ...]:
@@ -33,7 +34,7 @@ def _release(ort: ModuleType) -> tuple[int, ...]:
 
 
 class Sessions:
-    def __init__(self, ort: ModuleType, bundle: Libraries, trimmed: Trimmed) -> None:
+    def __init__(self, ort: ModuleType, bundle: Libraries, trimmed: "Trimmed") -> None:
         self._bundle = bundle
         self._trimmed = trimmed
         self._ask_driver_first = crashes_without_gpu(ort)

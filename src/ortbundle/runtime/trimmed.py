@@ -9,19 +9,18 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ortbundle.runtime import onnx
 from ortbundle.runtime.fallback import CudaUnavailable
 from ortbundle.runtime.manifest import LeftOut
+from ortbundle.runtime.sessions import CUDA
 
 if TYPE_CHECKING:
     from ortbundle.runtime.diagnosis import Problem
 
-_CUDA = "CUDAExecutionProvider"
 _NO_CUDNN = {"enable_cudnn": "0"}
 #: A session option of our own, for `SessionOptions` that may lead to the provider.
 _MARK = "ortbundle.cuda"
 #: Where ONNX Runtime looks for the options of a provider that it has picked by itself.
-_OPTION_PREFIX = f"ep.{_CUDA.lower()}."
+_OPTION_PREFIX = f"ep.{CUDA.lower()}."
 
 
 class Trimmed:
@@ -34,10 +33,11 @@ class Trimmed:
 
     def problem(self, model: str | bytes) -> "Problem | None":
         """Return why a model, as a path or as its content, cannot be given to the provider."""
-        from ortbundle.runtime.diagnosis import Problem
-
         if not self._lacks or not (isinstance(model, bytes) or os.path.isfile(model)):
             return None
+        from ortbundle.runtime import onnx
+        from ortbundle.runtime.diagnosis import Problem
+
         path = None if isinstance(model, bytes) else model
         subject = f"The model {os.path.basename(path)}" if path else "The model"
         fix = "Use another model, or ask the app's author to build it with --model for this one."
@@ -61,6 +61,8 @@ class Trimmed:
         )
 
     def _unserved(self, file: BinaryIO) -> set[str]:
+        from ortbundle.runtime import onnx
+
         if not onnx.is_ort_format(file):
             return onnx.operators(file).used & set(self._lacks)
         by_bare_name = {name.rpartition(".")[2]: name for name in sorted(self._lacks, reverse=True)}
@@ -80,13 +82,13 @@ class Trimmed:
             return [self._with_own(item) for item in providers], None
         if isinstance(options, Sequence) and len(options) == len(providers):
             pairs = zip(providers, options, strict=True)
-            options = [self._added(given) if name == _CUDA else given for name, given in pairs]
+            options = [self._added(given) if name == CUDA else given for name, given in pairs]
         return providers, options
 
     def _with_own(self, item: Any) -> Any:
-        if isinstance(item, tuple) and len(item) == 2 and item[0] == _CUDA:
-            return _CUDA, self._added(item[1])
-        return (_CUDA, self._added({})) if item == _CUDA else item
+        if isinstance(item, tuple) and len(item) == 2 and item[0] == CUDA:
+            return CUDA, self._added(item[1])
+        return (CUDA, self._added({})) if item == CUDA else item
 
     def _added(self, options: Any) -> Any:
         return options | self._options if isinstance(options, dict) else options
@@ -97,7 +99,7 @@ class Trimmed:
         """Stand around `add_provider` and `add_provider_for_devices`."""
         chosen = args[0] if args else None
         devices = chosen if isinstance(chosen, list | tuple) else ()
-        if chosen == _CUDA or any(getattr(device, "ep_name", "") == _CUDA for device in devices):
+        if chosen == CUDA or any(getattr(device, "ep_name", "") == CUDA for device in devices):
             args = (chosen, *map(self._added, args[1:]))
             self._mark(session_options, {})
         return original(session_options, *args, **kwargs)

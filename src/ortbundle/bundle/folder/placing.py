@@ -21,9 +21,8 @@ from ortbundle.findings import Fault, Finding, has_errors, waived
 from ortbundle.plan import Plan, PlannedFile, msvc
 from ortbundle.runtime import packages
 from ortbundle.runtime.manifest import PROBE, Link
+from ortbundle.runtime.sessions import FIRST_WITHOUT_CRASH
 from ortbundle.settings import Settings
-
-_FIRST_WITHOUT_CRASH = (1, 23)
 
 
 @dataclass(frozen=True)
@@ -251,7 +250,7 @@ def _about_folder(folder: Folder, plan: Plan) -> Iterator[Finding]:
             "add --waive trimming-unguarded",
         )
     version = _release(folder, plan)
-    if version and version < _FIRST_WITHOUT_CRASH:
+    if version and version < FIRST_WITHOUT_CRASH:
         yield Finding(
             "crashes-without-driver",
             "warning",
