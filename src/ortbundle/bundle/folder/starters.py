@@ -4,9 +4,12 @@ import io
 import os
 import shlex
 import stat
+import subprocess
+import sys
+import tempfile
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import ortbundle
@@ -65,7 +68,7 @@ def for_python(folder: Folder, python: Python, links: Iterable[Link]) -> dict[st
     files = {
         p: aliases.library(machine, n) for p, n in names.items() if machine in aliases.MACHINES
     }
-    files[python.site / ARCHIVE] = _archive(depth)
+    files[python.site / ARCHIVE] = _archive(depth, python.version)
     if python.reads_pth:
         files[python.site / "ortbundle-runtime.pth"] = f"{ARCHIVE}\nimport {_MODULE}\n".encode()
     else:
@@ -93,16 +96,35 @@ def may_run(launcher: Path) -> bool:
     return os.name == "nt" or bool(launcher.stat().st_mode & stat.S_IXUSR)
 
 
-def _archive(depth: int) -> bytes:
-    """Stored, since a small Python may lack zlib, and the same bytes on every machine."""
+def _archive(depth: int, version: tuple[int, ...]) -> bytes:
+    """Stored, since a small Python may lack zlib, and the same bytes from every run."""
     package = Path(ortbundle.__file__).parent
     sources = [package / "__init__.py", *sorted((package / "runtime").glob("*.py"))]
-    members = {s.relative_to(package.parent).as_posix(): s.read_text("utf-8") for s in sources}
-    members[f"{_MODULE}.py"] = _START.format(depth=depth)
+    texts = {s.relative_to(package.parent).as_posix(): s.read_text("utf-8") for s in sources}
+    texts[f"{_MODULE}.py"] = _START.format(depth=depth)
+    members = {name: text.encode() for name, text in texts.items()}
+    # Python keeps no cache for a zip, and passes over bytecode that is another version's.
+    if version == sys.version_info[:2]:
+        members |= _bytecode(members)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, text in members.items():
+        for name, data in members.items():
             member = zipfile.ZipInfo(name)
             member.create_system = 0
-            archive.writestr(member, text)
+            archive.writestr(member, data)
     return buffer.getvalue()
+
+
+def _bytecode(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Compile in a new process, as the bytes depend on what else a process has imported."""
+    with tempfile.TemporaryDirectory(prefix="ortbundle-") as scratch:
+        for name, source in sources.items():
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, name).write_bytes(source)
+        options = ("-b", "-d", ARCHIVE, "--invalidation-mode", "unchecked-hash", scratch)
+        # What fails to compile is imported from its source.
+        subprocess.run(
+            [sys.executable, "-IS", "-m", "compileall", *options], capture_output=True, check=False
+        )
+        files = sorted(Path(scratch).rglob("*.pyc"))
+        return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}
