@@ -11,6 +11,7 @@ from pathlib import Path
 from ortbundle import sources
 from ortbundle.binary import UnreadableBinary, read
 from ortbundle.catalog import ort, users
+from ortbundle.installers import Installer
 from ortbundle.wheels import Wheel, Wheels
 
 
@@ -52,6 +53,8 @@ class Environment:
     home: Path | None = None
     #: The `site-packages` of a folder that is being filled. It comes before every other source.
     resident: Path | None = None
+    #: What installs into that folder, where advice is not meant for the environment that we run in.
+    managed_by: Installer | None = None
 
     @classmethod
     def of(cls, search_path: Sequence[Path]) -> "Environment":
@@ -82,6 +85,10 @@ class Environment:
     @classmethod
     def running(cls) -> "Environment":
         return cls.of([Path(entry).absolute() for entry in sys.path])
+
+    @property
+    def installer(self) -> Installer:
+        return self.managed_by or Installer.running(self.wheels)
 
     @cached_property
     def flavours(self) -> tuple[Wheel, ...]:

@@ -4,8 +4,8 @@ import pytest
 
 from ortbundle.binary import read
 from ortbundle.catalog.nvidia import Stack
-from ortbundle.checks.commands import Installer
 from ortbundle.checks.demands import check_targets, demands_of
+from ortbundle.installers import Installer
 from support import elf
 from support.fatbins import fatbin, library_with
 

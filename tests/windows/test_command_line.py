@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ortbundle.checks.commands import Installer
+from ortbundle.installers import Installer
 from support.environments import PROJECT
 from support.windows import lane
 from support.windows.bundles import AWKWARD, project

@@ -12,9 +12,9 @@ from ortbundle.binary.host import needed_version
 from ortbundle.catalog import gpus as catalog
 from ortbundle.catalog import nvidia
 from ortbundle.catalog.nvidia import Stack
-from ortbundle.checks.commands import Installer
 from ortbundle.checks.kernels import of_release, support
 from ortbundle.findings import Finding
+from ortbundle.installers import Installer
 from ortbundle.runtime.manifest import GpuSupport
 from ortbundle.text import printable
 from ortbundle.versions import parse_driver, parse_gpu

@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 from ortbundle.binary import UnreadableBinary, read
 from ortbundle.catalog import nvidia, ort, system
 from ortbundle.checks import repair
-from ortbundle.checks.commands import Installer
 from ortbundle.closure import Closure, Library, wheel_closure
 from ortbundle.environment import Environment
 from ortbundle.findings import Finding
@@ -27,10 +26,9 @@ class Examination:
 
 def examine(environment: Environment) -> Examination:
     """Every error's fix is the same command, which cures them all."""
-    installer = Installer.running(environment.wheels)
 
     def spell(cure: repair.Repair) -> str:
-        return installer.commands(uninstall=cure.uninstall, install=cure.install)
+        return environment.installer.commands(uninstall=cure.uninstall, install=cure.install)
 
     if environment.provider is None and environment.gpu_wheel is None:
         fix = spell(repair.putting_in_gpu_wheel(environment))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ortbundle.checks import repair
-from ortbundle.checks.commands import Installer
 from ortbundle.environment import Environment
 from ortbundle.findings import Finding
 from ortbundle.wheels import WheelFile
@@ -30,8 +29,8 @@ def clash(
     alternative = ""
     if repair.obtainable([theirs]):
         cure = repair.changing_release(environment, theirs, windows)
-        installer = Installer.running(environment.wheels)
-        fix, alternative = installer.commands(uninstall=cure.uninstall, install=cure.install), fix
+        commands = environment.installer.commands(uninstall=cure.uninstall, install=cure.install)
+        fix, alternative = commands, fix
     return Finding(
         "two-cuda-majors",
         "error",
@@ -61,7 +60,7 @@ def not_vendored(absent: Mapping[str, tuple[str, str | None]], environment: Envi
         "not-vendored",
         "warning",
         "another part of the app needs libraries that are not installed, and will not use the GPU",
-        Installer.running(environment.wheels).commands(install=wheels) if wheels else elsewhere,
+        environment.installer.commands(install=wheels) if wheels else elsewhere,
         lines,
     )
 
@@ -76,7 +75,7 @@ def wrong_tensorrt(
         "wrong-tensorrt-major",
         "error",
         f"the TensorRT provider links {needed} for CUDA {cuda}, which {installed.wheel} lacks",
-        Installer.running(environment.wheels).commands(
+        environment.installer.commands(
             uninstall=others, install=[f"{wheel}=={major[0]}.*" if major else wheel]
         ),
         alternative="build without TensorRT: --no-tensorrt, or the setting tensorrt = false",

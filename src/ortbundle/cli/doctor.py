@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ortbundle import settings
-from ortbundle.checks.commands import Installer
 from ortbundle.checks.environment import examine
 from ortbundle.cli import console
 from ortbundle.environment import Environment
@@ -51,7 +50,7 @@ def _facts(environment: Environment) -> dict[str, Any]:
     return {
         "schema": 1,
         "python": sys.executable,
-        "installer": "uv" if Installer.running(wheels).uv else "pip",
+        "installer": "uv" if environment.installer.uv else "pip",
         "onnxruntime": {wheel.name: wheel.version for wheel in environment.flavours},
         "cuda": closure and closure.stack.cuda,
         "cudnn": closure and closure.stack.cudnn,

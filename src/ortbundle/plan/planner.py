@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ortbundle.binary import Binary, read
 from ortbundle.catalog import nvidia, ort, users
-from ortbundle.checks.commands import Installer
 from ortbundle.checks.demands import check_targets, demands_of
 from ortbundle.checks.environment import examine
 from ortbundle.closure import Edge
@@ -65,7 +64,7 @@ def _with_cuda(environment: Environment, settings: Settings, collected: Mapping[
     links_cuda = any(need.name.lower() in vendored for need in runtime.needs)
     cudnn = next((file.version for file in files if "cudnn" in file.wheel), "")
     demands = demands_of(provider, closure.stack, cudnn, [provider, runtime, *binaries.values()])
-    installer = Installer.running(environment.wheels)
+    installer = environment.installer
     unserved = check_targets(demands, settings.gpu, settings.min_driver, provider.os, installer)
     findings += waived(unserved, settings.waive)
     _stop_at_errors(findings)

@@ -1,7 +1,6 @@
 """Make the plan for a folder, from its own packages, `--from` and the running environment."""
 
 import platform
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,19 +8,16 @@ from pathlib import Path
 
 from ortbundle.binary import Binary, UnreadableBinary, read
 from ortbundle.binary.builds import same_build
-from ortbundle.bundle.folder.survey import Folder, Python
+from ortbundle.bundle.folder.survey import Folder
 from ortbundle.catalog import ort
-from ortbundle.checks.commands import quote
 from ortbundle.environment import Environment
 from ortbundle.findings import Fault, Finding
+from ortbundle.installers import Installer
 from ortbundle.plan import Plan, make_plan
 from ortbundle.settings import Settings
 from ortbundle.wheels import Wheels
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
-_PIP = re.compile(
-    r".*\bpip (?:--python .+ )?(install|uninstall)(?: --python (?:\".*?\"|'.*?'|\S+))?(?: -y)? (.+)"
-)
 
 
 def plan_for(folder: Folder, settings: Settings) -> Plan:
@@ -38,6 +34,7 @@ def plan_for(folder: Folder, settings: Settings) -> Plan:
         # The wheel that the providers come from must not be hidden by another of its name.
         resident = home.parents[1] if home.parts[-2:] == ("onnxruntime", "capi") else None
         environment = Environment(Wheels(sites), None, dll_folders, home, resident)
+    environment = replace(environment, managed_by=_installer(folder))
     base = python.site if python else folder.top
     others = {
         binary.path.relative_to(base).as_posix(): binary.path
@@ -96,40 +93,27 @@ def _runtimes(home: Path) -> Iterator[Path]:
 
 
 def _advised(finding: Finding, folder: Folder) -> Finding:
-    """A plan's advice is for the environment that runs ortbundle, and this is another."""
-    if finding.code == "msvc-runtime-missing":
-        advice = "name a folder that holds its DLLs with --from DIR, such as conda-forge's "
-        advice += "vc14_runtime or Visual Studio's Microsoft.VC14x.CRT"
-        here = runs_here(folder.runtime)
-        return replace(finding, fix=advice, alternative=finding.fix if here else "")
-    if not (folder.python or not runs_here(folder.runtime)):
+    """A plan's advice is for this machine, which may be unable to install Microsoft's runtime."""
+    if finding.code != "msvc-runtime-missing":
         return finding
-    fix, alternative = (
-        "\n".join(_redirected(text, folder)) for text in (finding.fix, finding.alternative)
-    )
-    return replace(finding, fix=fix, alternative=alternative)
+    advice = "name a folder that holds its DLLs with --from DIR, such as conda-forge's "
+    advice += "vc14_runtime or Visual Studio's Microsoft.VC14x.CRT"
+    here = runs_here(folder.runtime)
+    return replace(finding, fix=advice, alternative=finding.fix if here else "")
 
 
-def _redirected(commands: str, folder: Folder) -> Iterator[str]:
-    for step in re.split(r"\n| && ", commands):
-        if match := _PIP.fullmatch(step):
-            yield f"{_installer(match[1], folder.python, folder.runtime)} {match[2]}"
-            if folder.python is None:
-                yield "and add: --from wheels"
-        elif step and not step.endswith("ensurepip"):
-            yield step
-
-
-def _installer(verb: str, python: Python | None, runtime: Binary) -> str:
-    if python and runs_here(runtime):
-        interpreter = quote(str(python.interpreter))
-        if (python.site / "pip").is_dir():
-            return f"{interpreter} -m pip {verb}{' -y' * (verb == 'uninstall')}"
-        return f"uv pip {verb} --python {interpreter}"
-    words = ["uv pip", verb, "--target", quote(str(python.site)) if python else "wheels"]
-    if verb == "install":
-        system = "pc-windows-msvc" if runtime.os == "windows" else "manylinux_2_28"
-        words += ["--python-platform", f"{runtime.machine}-{system}"]
-        if python and python.version:
-            words += ["--python-version", ".".join(map(str, python.version))]
-    return " ".join(words)
+def _installer(folder: Folder) -> Installer | None:
+    """Return None where the wheels that the folder lacks belong in the running environment."""
+    python, runtime = folder.python, folder.runtime
+    if runs_here(runtime):
+        if python is None:
+            return None
+        return Installer(uv=not (python.site / "pip").is_dir(), python=str(python.interpreter))
+    system = "pc-windows-msvc" if runtime.os == "windows" else "manylinux_2_28"
+    wanted: tuple[str, ...] = ("--python-platform", f"{runtime.machine}-{system}")
+    if python is None:
+        then = "and add: --from wheels"
+        return Installer(uv=True, target=("--target", "wheels"), platform=wanted, then=then)
+    if python.version:
+        wanted += ("--python-version", ".".join(map(str, python.version)))
+    return Installer(uv=True, target=("--target", str(python.site)), platform=wanted)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from ortbundle.checks.commands import Installer, quote
+from ortbundle.installers import Installer, quote
 from support.process import run
 
 

@@ -1,4 +1,4 @@
-"""Spell install commands so that they can be pasted, and act on the environment that we run in."""
+"""Spell install commands so that they can be pasted, and act on the right environment."""
 
 import os
 import re
@@ -31,6 +31,11 @@ class Installer:
     python: str | None = None
     windows: bool = os.name == "nt"
     lacks_pip: bool = False
+    #: uv's options for a folder whose Python cannot be run: where it is, and what it is for.
+    target: tuple[str, ...] = ()
+    platform: tuple[str, ...] = ()
+    #: A line to follow the commands.
+    then: str = ""
 
     @classmethod
     def running(cls, wheels: Wheels) -> "Installer":
@@ -57,12 +62,14 @@ class Installer:
         if uninstall:
             steps.append(self._command("uninstall", *(() if self.uv else ("-y",)), *uninstall))
         if install:
-            steps.append(self._command("install", *install))
-        return ("\n" if self.windows else " && ").join(steps)
+            steps.append(self._command("install", *self.platform, *install))
+        commands = ("\n" if self.windows else " && ").join(steps)
+        return f"{commands}\n{self.then}" if commands and self.then else commands
 
     def _command(self, verb: str, *arguments: str) -> str:
         if self.uv:
-            words = ["uv", "pip", verb, *(("--python", self.python) if self.python else ())]
+            place = ("--python", self.python) if self.python else self.target
+            words = ["uv", "pip", verb, *place]
         elif self.python is None:
             words = ["pip", verb]
         elif self.windows and quote(self.python, windows=True) != self.python:
