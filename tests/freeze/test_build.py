@@ -1,5 +1,6 @@
 """`ortbundle build` on specs of every shape."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -17,7 +18,7 @@ from support.bundles import (
     project,
     regular_files,
 )
-from support.process import run
+from support.process import ortbundle, run
 from support.stand_ins import MINIATURE_CLOSURE
 
 pytestmark = pytest.mark.wheels
@@ -60,6 +61,15 @@ def test_script_takes_pyinstallers_options_and_spares_the_users_spec(miniature, 
     contents = scratch / "out/app/lib"
     assert all(path.is_relative_to(contents) for path in loaded(scratch / "out/app/app"))
     assert (scratch / "app.spec").read_text() == "# edited by hand\n"
+
+    # Only the program itself says which of the folders beside it is its own.
+    for folder in ("_internal", "lib"):
+        stand_ins.library(scratch / "out/app" / folder / "libz.so.1")
+        (scratch / "out/app" / folder / "base_library.zip").touch()
+    libraries = json.loads(ortbundle("deps", "--json", scratch / "out/app/app").stdout)["libraries"]
+    assert [row["path"] for row in libraries if row["name"] == "libz.so.1"] == [
+        str(contents / "libz.so.1")
+    ]
 
 
 BY_HAND = """\

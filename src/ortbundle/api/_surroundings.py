@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle.binary import Binary
+from ortbundle.bundle.contents import USUAL_NAME, is_contents, subfolders
 from ortbundle.closure import Library, Scope
 from ortbundle.findings import Finding
 from ortbundle.loader import Files, Search
 from ortbundle.runtime import manifest
 from ortbundle.wheels import Wheels
-
-_CONTENTS = "_internal"
 
 
 class Surroundings:
@@ -24,15 +23,15 @@ class Surroundings:
         self._loader_only = loader_only
         self._files = Files()
         self._scopes: dict[Path, Scope] = {}
+        self._contents: dict[Path, dict[str, Path]] = {}
         self._sites: dict[Path, Wheels] = {}
         self._indexes: dict[Path | Wheels, dict[str, list[Path]]] = {}
 
     def scope(self, binary: Binary) -> Scope:
         folder = binary.path.parent
         if binary.executable:
-            # A bundle's program lies beside the contents folder, and may be started through a link.
-            contents = Path(os.path.realpath(binary.path)).with_name(_CONTENTS)
-            folder = contents if _is_contents(contents) else folder
+            # A bundle's program may be started through a link.
+            folder = self._contents_beside(Path(os.path.realpath(binary.path))) or folder
         if folder not in self._scopes:
             self._scopes[folder] = self._around(folder)
         return self._scopes[folder]
@@ -46,6 +45,18 @@ class Surroundings:
                 if kind == (importer.os, importer.machine):
                     return path
         return None
+
+    def _contents_beside(self, program: Path) -> Path | None:
+        top = program.parent
+        if top not in self._contents:
+            self._contents[top] = {f.name: f for f in subfolders(top) if is_contents(f)}
+        found = self._contents[top]
+        if found.keys() <= {USUAL_NAME}:
+            return found.get(USUAL_NAME)
+        # Such a folder may as well be another app. Importing PyInstaller is slow.
+        from ortbundle.freeze import archive
+
+        return found.get(archive.contents_name(program) or USUAL_NAME)
 
     def _namesakes(self, library: Library, folder: Path) -> Iterator[Path]:
         name, search = library.name.lower(), library.scope.search
@@ -78,7 +89,7 @@ class Surroundings:
     def _around(self, folder: Path) -> Scope:
         # A bundle can hold metadata of wheels too, so it is looked for first and all the way up.
         for place in (folder, *folder.parents):
-            if _is_contents(place):
+            if is_contents(place):
                 return self._scopes.get(place) or self._scopes.setdefault(
                     place, self._bundle(place)
                 )
@@ -110,7 +121,7 @@ class Surroundings:
                 self.findings.append(
                     Finding("manifest-unreadable", "warning", message, fix, (str(error),))
                 )
-        flat = contents.name != _CONTENTS and any(
+        flat = contents.name != USUAL_NAME and any(
             name.endswith(".exe") for name in self._files.listing(str(contents))
         )
         application = contents if flat else contents.parent
@@ -133,10 +144,6 @@ class Surroundings:
     @cached_property
     def _running(self) -> Wheels:
         return Wheels.running()
-
-
-def _is_contents(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in ("base_library.zip", manifest.NAME))
 
 
 def _interpreter_folder(site: Path) -> Path:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ortbundle.bundle import locks
+from ortbundle.bundle.contents import PYINSTALLERS_MARK, holding
 from ortbundle.findings import Fault, Finding
 
 #: In the contents folder: the paths of all that the build made, from the top of the output.
 LISTING = "ortbundle-files.json"
-_PYINSTALLERS_MARK = "base_library.zip"
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini")
 _SHOWN = 10
 
@@ -49,20 +49,16 @@ def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list
     if not output.is_dir():
         return [] if is_frozen(output) else [output.name]
     files = sorted(_files(output))
-    for listing in _at_the_top(output, LISTING):
+    for home in holding(output, LISTING):
         with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
-            made = set(json.loads(listing.read_bytes()))
+            made = set(json.loads((home / LISTING).read_bytes()))
             return [path for path in files if path not in made]
     # Plain PyInstaller leaves no listing. Its part is the contents folder and the programs, and
     # where the contents are at the top, what this build would put there too.
-    homes = [mark.parent for mark in _at_the_top(output, _PYINSTALLERS_MARK)]
+    homes = holding(output, PYINSTALLERS_MARK)
     theirs = {entry.name for entry in output.iterdir() if entry in homes or is_frozen(entry)}
     theirs |= set(_files(new)) if output in homes else set()
     return [path for path in files if theirs.isdisjoint((path, path.partition("/")[0]))]
-
-
-def _at_the_top(output: Path, name: str) -> list[Path]:
-    return [*output.glob(name), *output.glob(f"*/{name}")]
 
 
 def _files(top: Path) -> Iterator[str]:

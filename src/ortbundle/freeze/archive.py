@@ -20,13 +20,24 @@ def _open(program: Path) -> CArchiveReader | None:
         return None
 
 
+def _open_here_or_beside(program: Path) -> CArchiveReader | None:
+    return _open(program) or _open(program.with_suffix(".pkg"))
+
+
 def is_frozen(program: Path) -> bool:
     return _open(program) is not None
 
 
 def has_runtime_hook(program: Path) -> bool:
-    archive = _open(program) or _open(program.with_suffix(".pkg"))
+    archive = _open_here_or_beside(program)
     return archive is not None and _RUNTIME_HOOK in archive.toc
+
+
+def contents_name(program: Path) -> str | None:
+    """Return the name of the folder beside `program` in which it looks for its libraries."""
+    archive = _open_here_or_beside(program)
+    options = (str(option).partition(" ") for option in (archive.options if archive else ()))
+    return next((value for name, _, value in options if name == "pyi-contents-directory"), None)
 
 
 def unpack_onefile(program: Path, folder: Path) -> bool:

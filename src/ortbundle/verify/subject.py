@@ -6,15 +6,13 @@ from pathlib import Path
 
 from ortbundle.binary import Binary, UnreadableBinary, read
 from ortbundle.binary.folder import read_folder
-from ortbundle.bundle.folder import ledger
+from ortbundle.bundle.contents import PYINSTALLERS_MARK, VENDORS_MARK, find, subfolders
 from ortbundle.bundle.folder.survey import programs_among
 from ortbundle.catalog import ort
 from ortbundle.findings import BadInput
 from ortbundle.freeze import archive
 from ortbundle.runtime import manifest
 from ortbundle.runtime.manifest import Manifest
-
-_PYINSTALLERS_MARK = "base_library.zip"
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Subject:
     def by_pyinstaller(self) -> bool:
         if self.manifest:
             return self.manifest.layout == "pyinstaller"
-        return (self.contents / _PYINSTALLERS_MARK).is_file()
+        return (self.contents / PYINSTALLERS_MARK).is_file()
 
     @property
     def interpreter(self) -> Path | None:
@@ -95,18 +93,15 @@ def locate(path: Path, scratch: Path) -> Subject:
 
 def _around(program: Path) -> Path:
     """The program of a vendored folder may lie deeper, as in `bin`."""
-    vendored = (folder for folder in program.parents[:3] if (folder / ledger.NAME).is_file())
+    vendored = (folder for folder in program.parents[:3] if (folder / VENDORS_MARK).is_file())
     return next(vendored, program.parent)
 
 
 def _contents(top: Path, given: Path) -> Path:
-    folders = [entry for entry in _listing(top) if os.path.isdir(entry) and not entry.is_symlink()]
-    for mark in (manifest.NAME, ledger.NAME, _PYINSTALLERS_MARK):
-        for folder in (top, *folders):
-            if os.path.lexists(folder / mark):
-                return folder
-    for folder in folders:
-        if any(os.path.lexists(inner / _PYINSTALLERS_MARK) for inner in _listing(folder)):
+    if found := find(top):
+        return found
+    for folder in subfolders(top):
+        if find(folder):
             raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {folder}")
     return top
 

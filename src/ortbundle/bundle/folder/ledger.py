@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ortbundle.bundle import contents
 from ortbundle.findings import BadInput
 from ortbundle.runtime.content import content
 from ortbundle.runtime.manifest import MAX_BYTES, stays_inside
 from ortbundle.wheels import Wheels
 
-NAME = "ortbundle-vendor.json"
+NAME = contents.VENDORS_MARK
 #: Where new files wait until all of them are whole.
 STAGING = ".ortbundle-staging"
 SCHEMA = 1

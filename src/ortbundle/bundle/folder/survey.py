@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ortbundle.binary import Binary
 from ortbundle.binary.folder import read_folder
+from ortbundle.bundle import contents
 from ortbundle.bundle.folder.ledger import STAGING
 from ortbundle.catalog import ort
 from ortbundle.findings import BadInput, Fault, Finding
@@ -51,8 +52,6 @@ class Folder:
 
 
 def survey(top: Path, added: Collection[str]) -> Folder:
-    if any(os.path.lexists(top / up / "base_library.zip") for up in ("", "_internal")):
-        raise BadInput(f"PyInstaller made {top}; build its spec with: ortbundle build SPEC")
     found, unreadable = read_folder(top)
     binaries = tuple(
         binary
@@ -61,6 +60,9 @@ def survey(top: Path, added: Collection[str]) -> Folder:
         and path.parts[0] != STAGING
     )
     runtime = _runtime(top, binaries)
+    frozen = contents.holding(top, contents.PYINSTALLERS_MARK)
+    if any(runtime is None or runtime.path.is_relative_to(folder) for folder in frozen):
+        raise BadInput(f"PyInstaller made {top}; build its spec with: ortbundle build SPEC")
     if runtime is None:
         raise Fault(
             Finding(

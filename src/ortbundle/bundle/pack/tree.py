@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortbundle.binary import UnreadableBinary, read
+from ortbundle.bundle.contents import holding, subfolders
 from ortbundle.bundle.pack.wholeness import refuse_broken
 from ortbundle.findings import BadInput, Finding
 from ortbundle.runtime import manifest, parts
@@ -102,14 +103,14 @@ def check_links(tree: Tree) -> Iterator[Finding]:
 
 def _manifest(top: Path) -> tuple[Path, manifest.Manifest | None]:
     """`build` puts it in a folder inside, and `vendor` at the top."""
-    found = [*top.glob(manifest.NAME), *sorted(top.glob(f"*/{manifest.NAME}"))]
-    for home in (path.parent for path in found if not path.parent.is_symlink()):
+    for home in holding(top, manifest.NAME):
         try:
             return home, manifest.read(home)
         except manifest.ManifestError as error:
             raise BadInput(str(error)) from error
-    for inner in sorted(top.glob(f"*/*/{manifest.NAME}")):
-        raise BadInput(f"{top} holds apps and is not one; try: ortbundle pack {inner.parents[1]}")
+    for folder in subfolders(top):
+        if holding(folder, manifest.NAME):
+            raise BadInput(f"{top} holds apps and is not one; try: ortbundle pack {folder}")
     return top, None
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ortbundle.bundle.contents import holding
 from ortbundle.bundle.folder.audit import against_ledger
 from ortbundle.findings import Fault, Finding, waived
 from ortbundle.runtime import diagnosis, parts
@@ -25,10 +26,10 @@ def refuse_broken(top: Path, home: Path, manifest: Manifest | None) -> None:
 def _parts(top: Path) -> Iterator[Finding]:
     """The manifest may be in the part that is missing, so it cannot say where the receipts are."""
     first = parts.receipt_path(1)
-    for receipts in (*top.glob(parts.FOLDER), *top.glob(f"*/{parts.FOLDER}")):
-        if problem := diagnosis.of_parts(str(receipts.parent)):
+    for home in holding(top, parts.FOLDER):
+        if problem := diagnosis.of_parts(str(home)):
             yield Finding(problem.code, "error", problem.message, problem.fix)
-        elif any(receipts.glob("*.json")) and not os.path.isfile(receipts.parent / first):
+        elif any(home.glob(f"{parts.FOLDER}/*.json")) and not os.path.isfile(home / first):
             message = f"{top} was unpacked from several archives, and lacks its first archive"
             yield Finding("part-missing", "error", message, "unpack all into the same folder")
 

@@ -1,0 +1,38 @@
+"""Find a bundle's contents folder: the one with its libraries and its manifest.
+
+It is the top of what ships, or a folder directly in that. A spec may give it any name.
+"""
+
+import os
+from pathlib import Path
+
+from ortbundle.runtime import manifest
+
+USUAL_NAME = "_internal"
+PYINSTALLERS_MARK = "base_library.zip"
+#: `vendor` writes this first and the manifest last.
+VENDORS_MARK = "ortbundle-vendor.json"
+_MARKS = (manifest.NAME, VENDORS_MARK, PYINSTALLERS_MARK)
+
+
+def is_contents(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in _MARKS)
+
+
+def find(top: Path) -> Path | None:
+    """Ours comes before that of a frozen tool which ships in the same folder."""
+    return next((folder for mark in _MARKS for folder in holding(top, mark)), None)
+
+
+def holding(top: Path, name: str) -> list[Path]:
+    """Return each place where a contents folder could be that has an entry `name`."""
+    return [folder for folder in (top, *subfolders(top)) if os.path.lexists(folder / name)]
+
+
+def subfolders(top: Path) -> list[Path]:
+    """Links are left out, as they may lead outside what ships."""
+    try:
+        with os.scandir(top) as entries:
+            return sorted(top / e.name for e in entries if e.is_dir(follow_symlinks=False))
+    except OSError:
+        return []
