@@ -42,8 +42,10 @@ _MINGW_RUNTIME = re.compile(
 StrayCopy = Callable[[Library, Binary], Path | None]
 
 
-def check_dependencies(closure: Closure, stray_copy: StrayCopy | None = None) -> list[Finding]:
-    """Return the findings, errors last.
+def check_dependencies(
+    closure: Closure, stray_copy: StrayCopy | None = None, only: Sequence[Library] | None = None
+) -> list[Finding]:
+    """Return the findings about the closure's libraries, or `only` some of them, errors last.
 
     There is an error exactly where a required library is missing or unusable.
     """
@@ -51,7 +53,7 @@ def check_dependencies(closure: Closure, stray_copy: StrayCopy | None = None) ->
     binaries |= {root.path: root for root in closure.roots}
     inputs = {root.path.name.lower(): root.path for root in closure.roots}
     findings = [*_only_in_wheels(closure), *_in_no_wheel(closure)]
-    for library in closure.libraries:
+    for library in closure.libraries if only is None else only:
         importers = [binaries[e.importer] for e in library.needed_by if e.importer in binaries]
         if library.status == "missing":
             copy = inputs.get(library.name.lower())

@@ -63,18 +63,25 @@ def _under(rpath: Sequence[Path], root: Binary) -> Binary:
     return replace(root, rpath=(*root.rpath, *(f"$ORIGIN/{way}" for way in ways)))
 
 
-def judge(subject: Subject, closure: Closure, reported: Collection[str]) -> Iterator[Finding]:
-    """`reported` are paths in lower case that have a finding of their own already."""
+def judge(
+    subject: Subject, closure: Closure, reported: Collection[str], accepted: Collection[str]
+) -> Iterator[Finding]:
+    """`reported` are paths in lower case that have a finding of their own already.
+
+    What only such a file asks for is an effect of its fault, unless it is among those `accepted`.
+    """
     names = {path.rpartition("/")[2] for path in reported}
+    at_fault = names - {path.rpartition("/")[2] for path in accepted}
     left_out = subject.manifest.left_out if subject.manifest else ()
     supplied = {e.name for e in left_out if e.trimmed or e.reason == SUPPLIED_BY_END_USER}
     stranded: dict[str, Path] = {}
     rest = []
     for library in closure.libraries:
         copies = [b.path for b in subject.binaries if b.path.name.lower() == library.name.lower()]
-        if library.name.lower() in names or (
-            library.status == "missing" and library.name in supplied
-        ):
+        importers = {edge.library.lower() for edge in library.needed_by}
+        if library.name.lower() in names or importers <= at_fault:
+            continue
+        if library.status == "missing" and library.name in supplied:
             continue
         if library.status == "missing" and copies:
             stranded |= {library.name: copies[0]} if library.required else {}
@@ -95,7 +102,7 @@ def judge(subject: Subject, closure: Closure, reported: Collection[str]) -> Iter
             "if the app loads them itself, as preload_dlls() does, name their folders with --path",
         )
     # The notes are about this machine's driver and about parts that only some releases have.
-    findings = check_dependencies(replace(closure, libraries=tuple(rest)))
+    findings = check_dependencies(closure, only=rest)
     for finding in (finding for finding in findings if finding.severity != "note"):
         from_wheel = finding.code == "library-missing" and finding.fix.startswith("pip install")
         if from_wheel and not subject.by_pyinstaller:

@@ -96,7 +96,8 @@ class _Climb:
             return None
 
         closure = edges.closure_of(subject, provider, self.request.folders)
-        self._add(*edges.judge(subject, closure, faulty), *edges.launchers(subject))
+        accepted = [path for path, finding in faulty.items() if finding.code in self._waive]
+        self._add(*edges.judge(subject, closure, faulty, accepted), *edges.launchers(subject))
         if not subject.runtimes:
             self._add(_no_runtime(subject))
         self._add(*check_host(subject.contents, subject.binaries))
