@@ -6,7 +6,8 @@ import struct
 import pefile
 
 from support import pe
-from support.folders import rewrite
+from support.environments import install_site
+from support.folders import rewrite, vendor
 from support.windows import lane, small_wheels
 
 SITE = "Lib/site-packages"
@@ -41,6 +42,18 @@ def small_embedded(folder, site):
     shutil.copy(lane.msvc_runtime(lane.OLD_RUNTIME) / "vcruntime140.dll", folder)
     for part in site.glob("onnxruntime*"):
         shutil.copytree(part, folder / SITE / part.name)
+    return folder
+
+
+def real_embedded(folder, wheels):
+    """Lay out the real Python and ONNX Runtime, and vendor NVIDIA's real DLLs from `wheels`."""
+    install_site(folder / SITE, [lane.ONNXRUNTIME], "windows")
+    for name in ("python.exe", "python3.dll", "python311.dll", "zlib.dll"):
+        shutil.copy(lane.conda_python() / name, folder)
+    for name in ("vcruntime140.dll", "vcruntime140_1.dll"):
+        shutil.copy(lane.msvc_runtime(lane.OLD_RUNTIME) / name, folder)
+    (folder / "python311._pth").write_bytes(PTH)
+    vendor(folder, "--from", wheels, "--from", lane.msvc_runtime(lane.NEW_RUNTIME), "--no-verify")
     return folder
 
 
