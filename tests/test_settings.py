@@ -78,3 +78,9 @@ def test_paths_start_from_the_file_or_from_home_with_either_slash(tmp_path):
 def test_spec_may_give_path_objects(tmp_path):
     chosen = Settings().updated({"models": Path("m.onnx"), "from": [tmp_path]}, "spec", tmp_path)
     assert (chosen.models, chosen.from_) == ((str(tmp_path / "m.onnx"),), (str(tmp_path),))
+
+
+def test_project_that_a_path_only_passes_through_is_not_read(tmp_path):
+    (tmp_path / "other").mkdir()
+    read(tmp_path / "other", b"[tool.ortbundle]\ncuda = false")
+    assert from_project(tmp_path / "other/../app") == Settings()

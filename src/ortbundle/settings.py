@@ -22,6 +22,7 @@ _PATHS = ("from", "roots", "models")
 #: No entry of these has a comma in it, so "a, b" can only mean two.
 _WORD_LISTS = ("keep", "exclude", "gpu", "waive")
 _LONGEST_NAME = 255
+_OUR_NAME = "(?i)ort[-_]?bundle"
 _BACKSLASH = "in double quotes a backslash starts an escape, so write a path with / or in '...'"
 
 
@@ -29,7 +30,7 @@ _BACKSLASH = "in double quotes a backslash starts an escape, so write a path wit
 class Settings:
     #: False for a CPU or DirectML build of the app: nothing of CUDA is required or vendored.
     cuda: bool = True
-    #: File names, with `*` and `?`, that a build must not remove as unused.
+    #: Libraries that a build must not remove as unused, named as for `exclude`.
     keep: tuple[str, ...] = ()
     #: What the app does when a session asks for CUDA and does not get it.
     on_cpu_fallback: str = "warn"
@@ -76,6 +77,15 @@ class Settings:
                 converted = tuple(_path(text, folder, name == "roots") for text in converted)
             changes[attributes[name]] = converted
         return replace(self, **changes)
+
+    def with_hooksconfig(
+        self, config: Mapping[str, object], where: str, folder: Path
+    ) -> "Settings":
+        """As `updated`, with our part of what a spec passes to all of PyInstaller's hooks."""
+        for key in config:
+            if key != "ortbundle" and re.fullmatch(_OUR_NAME, str(key)):
+                raise BadInput(f"{where}: {key!r} is not read; did you mean 'ortbundle'?")
+        return self.updated(config.get("ortbundle", {}), where, folder)
 
     def to_json(self) -> dict[str, object]:
         """Of a path only the last part is given: a bundle tells nothing of the build machine."""
@@ -131,6 +141,7 @@ def _tidied(name: str, value: Any) -> Any:
 
 def project_file(folder: Path) -> Path | None:
     """Return the nearest `pyproject.toml` in or above `folder`."""
+    folder = Path(os.path.abspath(folder))
     paths = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
     return next(filter(os.path.isfile, paths), None)
 
@@ -161,7 +172,7 @@ def _table(path: Path) -> object:
         table = document.get(parent) if parent else document
         for key in table if isinstance(table, dict) else ():
             heading = f"{parent}.{key}".lstrip(".")
-            if re.fullmatch("(?i)ort[-_]?bundle", key) and heading != "tool.ortbundle":
+            if re.fullmatch(_OUR_NAME, key) and heading != "tool.ortbundle":
                 raise BadInput(f"{path}: [{heading}] is not read; did you mean [tool.ortbundle]?")
     tools = document.get("tool")
     return tools.get("ortbundle", {}) if isinstance(tools, dict) else {}

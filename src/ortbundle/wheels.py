@@ -45,6 +45,11 @@ class Wheel:
     def installer(self) -> str:
         return self._read("INSTALLER").strip()
 
+    @property
+    def paths(self) -> list[str]:
+        """All that the RECORD lists, as it spells them."""
+        return [row[0] for row in _rows(self._read("RECORD")) if row]
+
     @cached_property
     def libraries(self) -> tuple["WheelFile", ...]:
         """The native libraries that the RECORD lists, whether or not they are still there."""

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from ortbundle.bundle import folder, locks
+from ortbundle.bundle.folder import ledger
 from ortbundle.bundle.pack import pack
+from ortbundle.bundle.stock import Stock
 from ortbundle.findings import Fault
+from ortbundle.plan import PlannedFile
 from support.archives import small_bundle
 
 
@@ -65,3 +68,33 @@ def test_vendor_may_be_run_by_the_folders_own_python(tmp_path, monkeypatch):
         folder.restore(tmp_path)
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python.exe"))
     assert folder.restore(tmp_path).removed == 0
+
+
+def test_vendor_loses_no_ledger_to_a_scanner_that_holds_the_new_one(tmp_path, refuse, monkeypatch):
+    path = tmp_path / ledger.NAME
+    path.write_bytes(earlier := ledger.Ledger().dumps())
+
+    def unless_staged(real):
+        def move(source, target):
+            if Path(source).name.isdecimal():
+                raise PermissionError(13, "Access is denied")
+            return real(source, target)
+
+        return move
+
+    for call in ("rename", "replace"):
+        monkeypatch.setattr(Path, call, unless_staged(getattr(Path, call)))
+    with pytest.raises(Fault, match="output-locked"):
+        folder.restore(tmp_path)
+    assert path.read_bytes() == earlier
+
+
+def test_build_waits_for_a_scanner_that_holds_a_new_library(tmp_path, refuse):
+    (tmp_path / "a.dll").write_text("library")
+    file = PlannedFile(tmp_path / "a.dll", "nvidia/a.dll", 7, "", "", "")
+    with contextlib.closing(Stock(tmp_path / "notes", tmp_path / "shelf")) as stock:
+        stock.order([file], copy=True)
+        for owner, call in ((os, "rename"), (os, "replace"), (os, "unlink")):
+            refuse(owner, call, 2)
+        stock.deliver([file], tmp_path / "new", tmp_path / "old")
+    assert (tmp_path / "new/nvidia/a.dll").read_text() == "library"

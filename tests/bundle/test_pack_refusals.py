@@ -6,7 +6,7 @@ import pytest
 
 from ortbundle.bundle.folder import ledger
 from ortbundle.bundle.pack import pack
-from ortbundle.findings import Fault
+from ortbundle.findings import BadInput, Fault
 from ortbundle.runtime import manifest
 from ortbundle.runtime.content import content
 from support import pe
@@ -74,3 +74,17 @@ def test_folder_that_lacks_one_of_its_parts_is_refused(tmp_path, contents, absen
     error = refusal(tmp_path / "out/app")
     assert "error[part-missing]" in error
     assert (lacking.name if absent else "its first archive") in error
+
+
+@pytest.mark.parametrize("given", [".", "dist", "dist/app/_internal"])
+def test_folder_above_or_inside_the_app_is_refused_with_the_right_one(tmp_path, given):
+    app = small_bundle(tmp_path / "project/dist/app")
+    (tmp_path / "project/app.spec").touch()
+    with pytest.raises(BadInput, match=f"try: ortbundle pack {app}$"):
+        pack(tmp_path / "project" / given)
+
+
+def test_app_that_has_a_bundle_deep_inside_it_is_packed(tmp_path):
+    small_bundle(tmp_path / "shell/resources/backend", "windows")
+    pe.dll(tmp_path / "shell/shell.exe")
+    assert pack(tmp_path / "shell").archives

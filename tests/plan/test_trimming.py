@@ -204,3 +204,9 @@ def test_real_release_drops_only_what_it_does_not_link(
     assert all(name.startswith(tuple(stems)) for name in trimmed(plan))
     assert all(any(name.startswith(stem) for name in trimmed(plan)) for stem in stems)
     assert not [file for file in plan.files if file.name.startswith(tuple(stems))]
+
+
+def test_keep_takes_the_names_that_exclude_takes(site):
+    assert trimmed(site.plan("MatMul", keep="cufft")) == CUDNN
+    assert "libnvblas.so.12" in [entry.name for entry in site.plan().left_out]
+    assert "libnvblas.so.12" in [file.name for file in site.plan(keep="nvblas").files]

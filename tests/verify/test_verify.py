@@ -23,6 +23,7 @@ import ctypes, os, sys, time
 script = os.path.join(sys._MEIPASS, "early.txt")
 if os.path.exists(script):
     exec(open(script).read())
+model = "forgotten.onnx"
 """
 
 
@@ -31,7 +32,8 @@ def built(miniature, module_scratch):
     spec = ANALYSIS.replace("datas=", 'runtime_hooks=["early.py"], datas=') + FOLDER
     folder = project(module_scratch / "project", spec)
     (folder / "early.py").write_text(EARLY)
-    result = miniature.run("ortbundle", "build", "app.spec", cwd=folder, status=1)
+    (folder / "forgotten.onnx").touch()
+    result = miniature.run("ortbundle", "build", "../project/app.spec", cwd=folder, status=1)
     return folder / "dist/app", result
 
 
@@ -43,6 +45,10 @@ def bundle(built, scratch):
 def test_build_fails_where_its_verify_does(built):
     assert "error[load-failed]" in built[1].stderr
     assert built[1].stdout.endswith("but it is not fit to ship\n")
+
+
+def test_build_names_a_model_that_the_spec_forgot_however_its_path_is_spelled(built):
+    assert "forgotten.onnx" in built[1].stderr.partition("warning[model-not-bundled]")[2]
 
 
 def test_load_fails_where_cudnn_nvrtc_or_the_provider_do_not_answer(bundle):

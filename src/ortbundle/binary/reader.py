@@ -49,6 +49,14 @@ def read(path: Path) -> Binary:
         raise UnreadableBinary(path, why_unopened(path, error)) from error
 
 
+def try_read(path: Path) -> Binary | None:
+    """As `read`, for a caller to whom the cause does not matter."""
+    try:
+        return read(path)
+    except UnreadableBinary:
+        return None
+
+
 def why_unopened(path: str | Path, error: OSError) -> str:
     if isinstance(error, FileNotFoundError) and os.path.islink(path):
         return f"{BROKEN_LINK} to {os.readlink(path)}"

@@ -19,6 +19,19 @@ def is_contents(folder: Path) -> bool:
     return any(os.path.lexists(folder / mark) for mark in _MARKS)
 
 
+def by_pyinstaller(folder: Path) -> bool:
+    return os.path.lexists(folder / PYINSTALLERS_MARK)
+
+
+def app_below(folder: Path) -> Path | None:
+    """Return an app of ours in `folder`, as in `dist`, or in a folder there, as in a project."""
+    near = subfolders(folder)
+    for top in (*near, *(inner for outer in near for inner in subfolders(outer))):
+        if holding(top, manifest.NAME):
+            return top
+    return None
+
+
 def find(top: Path) -> Path | None:
     """Ours comes before that of a frozen tool which ships in the same folder."""
     return next((folder for mark in _MARKS for folder in holding(top, mark)), None)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
@@ -54,6 +55,15 @@ def transfer(source: Path, target: Path | None, stop: threading.Event | None = N
     return Hashes(content, "sha256=" + base64.urlsafe_b64encode(raw).decode().rstrip("="))
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    # Never write through a link that an earlier build left: it is the wheel's own file.
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 def check_records(plan: Plan, hashes: Sequence[Hashes]) -> Iterator[Finding]:
     """`hashes` are those of the plan's files, in order."""
     changed = [
@@ -76,6 +86,11 @@ def require_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise no_space(f"{folder} needs {megabytes(needed)} more, and has {megabytes(free)} free")
+
+
+def is_full(error: BaseException) -> bool:
+    """A file that is too large for its file system, such as FAT32, has the same cure."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def no_space(message: str) -> Fault:

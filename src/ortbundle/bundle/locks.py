@@ -1,6 +1,7 @@
 """Get along with other programs: a second run, and what Windows holds open."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import shutil
@@ -50,7 +51,11 @@ def _take(folder: Path) -> int | None:
         except (FileExistsError, PermissionError):
             if lock.exists():
                 return None
+        # Either its holder has just let go, or the folder is not ours to write to.
+        try:
             return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError:
+            return None
     import fcntl
 
     descriptor = os.open(folder, os.O_RDONLY)
@@ -88,6 +93,18 @@ def replace(source: Path, target: Path, *, instead: str = _DISTPATH) -> None:
     if refusal := _persist(lambda: source.replace(target)):
         message = f"{target} cannot be written: {refusal.strerror}"
         raise Fault(_locked(message, instead)) from refusal
+
+
+def swap(new: Path, target: Path, old: Path, *, instead: str = _DISTPATH) -> None:
+    """Move `target` to `old` and `new` to its place, or else leave `target` as it was."""
+    try:
+        if os.path.lexists(target):
+            rename(target, old, instead=instead)
+        rename(new, target, instead=instead)
+    except BaseException:
+        if os.path.lexists(old) and not os.path.lexists(target):
+            rename(old, target, instead=instead)
+        raise
 
 
 def remove_file(path: Path, *, instead: str = _DISTPATH) -> None:
@@ -135,18 +152,15 @@ def _persist(
 
 def _is_held(path: Path) -> bool:
     if sys.platform == "win32":
-        # `open` gives the same error for a running program as for a read-only file.
-        import _winapi
-
-        try:
-            share_all = 7
-            _winapi.CloseHandle(
-                _winapi.CreateFile(
-                    str(path), _winapi.GENERIC_WRITE, share_all, 0, _winapi.OPEN_EXISTING, 0, 0
-                )
-            )
-        except OSError as error:
-            return error.winerror == _SHARING_VIOLATION
+        # `open` gives the same error for a running program as for a read-only file, and older
+        # Pythons' `_winapi.CreateFile` takes only names in the ANSI code page.
+        kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel32.CreateFileW.restype = ctypes.c_ssize_t
+        write, share_all, existing = 0x40000000, 7, 3
+        handle = kernel32.CreateFileW(str(path), write, share_all, None, existing, 0, None)
+        if handle == -1:
+            return ctypes.get_last_error() == _SHARING_VIOLATION
+        kernel32.CloseHandle(ctypes.c_void_p(handle))
     return False
 
 

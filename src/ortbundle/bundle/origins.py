@@ -68,11 +68,11 @@ def _of_wheel(origin: Origin, wheel: Wheel) -> Origin:
     headers = email.parser.HeaderParser().parsestr(_text(wheel.info / "METADATA"))
     words = str(headers.get("License", "")).strip()
     # ONNX Runtime and cuSPARSELt keep their texts in the package, not with the metadata.
-    listed = (row.partition(",")[0] for row in _text(wheel.info / "RECORD").splitlines())
+    listed = filter(stays_inside, sorted(wheel.paths))
     paths = [
         *_files_below(wheel.info / "licenses"),
         *filter(_is_text, _files_below(wheel.info)),
-        *filter(_is_text, (wheel.site / path for path in sorted(listed) if stays_inside(path))),
+        *filter(_is_text, (wheel.site / path for path in listed)),
     ]
     return replace(
         origin,
@@ -115,7 +115,7 @@ def _near(files: Iterable[PlannedFile]) -> Iterator[tuple[str, bytes]]:
         vendor = b"microsoft" if ort.is_own_file(file.name) else b""
         vendor = b"nvidia" if nvidia.is_toolkit_library(file.name) else vendor
         for folder in (f for f in file.source.parents if f.is_relative_to(top)):
-            texts = [_read(path) for path in _listing(folder) if _is_text(path)]
+            texts = [_read(path) for path in sorted(folder.glob("*")) if _is_text(path)]
             if texts := [text for text in texts if text[1] and vendor in text[1].lower()]:
                 yield from texts
                 break
@@ -145,13 +145,6 @@ def _is_text(path: Path) -> bool:
 
 def _files_below(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-
-
-def _listing(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except OSError:
-        return []
 
 
 def _read(path: Path) -> tuple[str, bytes]:

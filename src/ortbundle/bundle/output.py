@@ -11,24 +11,25 @@ from pathlib import Path
 from ortbundle.bundle import locks
 from ortbundle.bundle.contents import PYINSTALLERS_MARK, holding
 from ortbundle.findings import Fault, Finding
+from ortbundle.text import first_few
 
 #: In the contents folder: the paths of all that the build made, from the top of the output.
 LISTING = "ortbundle-files.json"
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini")
 _SHOWN = 10
+_JUNCTION = 0xA0000003
 
 
 def refuse_foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> None:
     """Raise `Fault` if replacing `output` with `new` would delete a file that no build made."""
     if foreign := _foreign(output, new, is_frozen):
-        more = [f"and {len(foreign) - _SHOWN} more"] if len(foreign) > _SHOWN else []
         raise Fault(
             Finding(
                 "output-not-ours",
                 "error",
                 f"replacing {output} would delete files that no build made",
                 "move them away, or choose another folder with: -- --distpath DIR",
-                (*foreign[:_SHOWN], *more),
+                first_few(foreign, _SHOWN),
                 "have them deleted with: -- --noconfirm",
             )
         )
@@ -44,7 +45,7 @@ def write_listing(output: Path, contents: Path) -> None:
 
 
 def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list[str]:
-    if output.is_symlink() or not output.exists():
+    if _is_link(output) or not output.exists():
         return []
     if not output.is_dir():
         return [] if is_frozen(output) else [output.name]
@@ -77,13 +78,13 @@ def replacing(output: Path) -> Iterator[Path]:
     new, old = (output.with_name(f".{output.name}.ortbundle-{age}") for age in ("new", "old"))
     if os.path.lexists(old) and not os.path.lexists(output):
         # An earlier run was killed between its two renames.
-        old.rename(output)
+        locks.rename(old, output)
     _remove(new)
     _remove(old)
     try:
         yield new
         if not _exchange(new, output):
-            _swap(new, output, old)
+            locks.swap(new, output, old)
     finally:
         with contextlib.suppress(OSError):
             _remove(new)
@@ -100,19 +101,14 @@ def _exchange(one: Path, other: Path) -> bool:
     return bool(rename and rename(from_cwd, bytes(one), from_cwd, bytes(other), exchange) == 0)
 
 
-def _swap(new: Path, output: Path, old: Path) -> None:
-    try:
-        if os.path.lexists(output):
-            locks.rename(output, old)
-        locks.rename(new, output)
-    except BaseException:
-        if os.path.lexists(old) and not os.path.lexists(output):
-            old.rename(output)
-        raise
-
-
 def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
+    if path.is_dir() and not _is_link(path):
         locks.remove_folder(path)
     else:
-        path.unlink(missing_ok=True)
+        locks.remove_file(path)
+
+
+def _is_link(path: Path) -> bool:
+    """A junction is Windows' usual link to a folder, and `is_symlink` does not count it."""
+    tag = getattr(path.lstat(), "st_reparse_tag", 0) if os.path.lexists(path) else 0
+    return path.is_symlink() or tag == _JUNCTION

@@ -5,6 +5,7 @@ file that is unchanged both in the environment and in the last output is not rea
 """
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -69,7 +70,7 @@ class Stock:
             if job:
                 job.result()
             if shelved:
-                shutil.move(shelved, target)
+                _move(shelved, target)
             elif self._hardlink:
                 _link(file.source, target)
             else:
@@ -134,6 +135,16 @@ def _identity(path: Path) -> list[int]:
     except OSError:
         return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        locks.replace(source, target)
+    except OSError as error:
+        # A spec may name an output on another drive than the usual one.
+        if error.errno != errno.EXDEV:
+            raise
+        shutil.copy(source, target)
 
 
 def _link(source: Path, target: Path) -> None:

@@ -12,10 +12,9 @@ from ortbundle.catalog.nvidia import Stack
 from ortbundle.closure import Closure, Library
 from ortbundle.findings import Finding, Severity
 from ortbundle.loader import FORBIDDEN
-from ortbundle.text import printable
+from ortbundle.text import listed, printable
 from ortbundle.wheels import WheelFile
 
-_IMPORTERS_SHOWN = 5
 _MSVC_LINKER = 14
 _CODES = {
     "damaged": "library-damaged",
@@ -70,7 +69,7 @@ def check_dependencies(
 def _missing(library: Library, importers: list[Binary], stack: Stack, copy: Path | None) -> Finding:
     name, code, notes = library.name, "library-missing", []
     wheels = library.scope.wheels
-    listed = wheels.listing(name) if wheels else []
+    recorded = wheels.listing(name) if wheels else []
     fix = "find out which package has it and install that, or name its folder with --path"
     if _is_redistributable(name):
         code, fix = "msvc-runtime-missing", _msvc_fix(importers)
@@ -83,7 +82,7 @@ def _missing(library: Library, importers: list[Binary], stack: Stack, copy: Path
         means = means if importers[0].os == "windows" else "LD_LIBRARY_PATH or an RPATH"
         fix = f"put {_shown(copy.parent)} on the search path ({means}; here, --path)"
         notes.append(f"{copy} is there, but is not searched for")
-    elif gone := [file for file in listed if not os.path.exists(file.path)]:
+    elif gone := [file for file in recorded if not os.path.exists(file.path)]:
         fix = _reinstall(gone[0])
         notes.append(f"{gone[0].wheel} lists it, but it is gone")
     elif library.requirement:
@@ -261,10 +260,8 @@ def _consequence(library: Library, importers: list[Binary]) -> str:
 
 
 def _wanted_by(library: Library) -> tuple[str, ...]:
-    edges = library.needed_by
-    names = [f"{edge.library} ({edge.how})" for edge in edges[:_IMPORTERS_SHOWN]]
-    more = f" and {len(edges) - len(names):,} more" if len(edges) > len(names) else ""
-    return (f"needed by {', '.join(names)}{more}",)
+    names = [f"{edge.library} ({edge.how})" for edge in library.needed_by]
+    return (f"needed by {listed(names)}",)
 
 
 def _tried(library: Library) -> Iterator[str]:

@@ -9,11 +9,11 @@ from ortbundle.binary import Binary
 from ortbundle.binary.host import needed_version, newest_version, wants_executable_stack
 from ortbundle.catalog import nvidia
 from ortbundle.findings import Finding
+from ortbundle.text import first_few
 
 _LIBSTDCXX = "libstdc++.so.6"
 # Each of these opens the machine's own drivers, and Mesa's are C++ built with that machine's GCC.
 _OPENS_DRIVERS = re.compile(r"lib(E?GL|GLX|GLESv2|OpenGL|OpenCL|gbm|va|vdpau|vulkan)\.so\.\d+")
-_LISTED = 5
 
 
 def check_host(contents: Path, binaries: Sequence[Binary]) -> list[Finding]:
@@ -35,7 +35,7 @@ def _executable_stacks(contents: Path, binaries: Sequence[Binary]) -> Iterator[F
         f"{what} for an executable stack, which glibc 2.41 and newer refuse to a loaded library",
         fix="install a newer release of the package that it comes from, or link it again with "
         "-z noexecstack",
-        details=_some([_shown(contents, library) for library in libraries]),
+        details=first_few([_shown(contents, library) for library in libraries]),
         alternative="patchelf --clear-execstack FILE, before the build, if it runs no code on its "
         "stack"
         if may_patch
@@ -67,7 +67,7 @@ def _libstdcxx(contents: Path, binaries: Sequence[Binary]) -> Iterator[Finding]:
         "a newer one would not load",
         fix="to leave it out, add after Analysis in the spec: "
         f'a.binaries = [b for b in a.binaries if b[0] != "{_LIBSTDCXX}"]',
-        details=(*_some(reasons), *without),
+        details=(*first_few(reasons), *without),
     )
 
 
@@ -78,8 +78,3 @@ def _glibcxx(version: tuple[int, ...]) -> str:
 def _shown(contents: Path, binary: Binary) -> str:
     inside = binary.path.is_relative_to(contents)
     return binary.path.relative_to(contents).as_posix() if inside else binary.path.name
-
-
-def _some(lines: Sequence[str]) -> tuple[str, ...]:
-    rest = len(lines) - _LISTED
-    return (*lines[:_LISTED], *([f"and {rest} more"] if rest > 0 else []))

@@ -13,6 +13,7 @@ from ortbundle.binary.onnx import external_files
 from ortbundle.findings import Finding
 from ortbundle.runtime import manifest
 from ortbundle.runtime.trimmed import Trimmed
+from ortbundle.text import first_few
 
 MAX_SOURCE_SIZE = 4 << 20
 #: The project may be a home folder, or hold a data set. Shallow files are looked at first.
@@ -20,7 +21,6 @@ MAX_PROJECT_ENTRIES = 100_000
 _SUFFIXES = (".onnx", ".ort")
 _NOT_THE_PROJECT = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 _MARKS_OF_OTHER_FOLDERS = ("pyvenv.cfg", "conda-meta", "ortbundle.json", "CACHEDIR.TAG")
-_LISTED = 5
 #: Calls that fetch a file, and calls that an app may make only to ask for its newest version.
 _DOWNLOADS = re.compile(
     r"\b(urlretrieve|(hf_hub|snapshot|model_file)_download|download_(file|url|model)\w*"
@@ -101,14 +101,14 @@ def _absent_weights(contents: Path, model: Path) -> Iterator[Finding]:
     locations = external_files(model) if model.name.lower().endswith(".onnx") else []
     absent = [name for name in locations if not _ships(model.parent / name, contents)]
     if absent:
-        shown, rest = model.relative_to(contents), len(absent) - _LISTED
+        shown = model.relative_to(contents)
         target = (shown.parent / absent[0]).parent.as_posix()
         yield Finding(
             "model-weights-missing",
             "warning",
             f"{shown.as_posix()} keeps its weights in other files, which the bundle lacks",
             fix=f"add each to the spec's datas, as in {(f'path/to/{absent[0]}', target)!r}",
-            details=(*absent[:_LISTED], *([f"and {rest} more"] if rest > 0 else [])),
+            details=first_few(absent),
         )
 
 

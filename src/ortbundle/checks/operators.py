@@ -8,8 +8,8 @@ from ortbundle.catalog import operators
 from ortbundle.checks.models import models_in
 from ortbundle.findings import BadInput, Finding
 from ortbundle.runtime import onnx
+from ortbundle.text import listed
 
-_LISTED = 5
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -79,5 +79,4 @@ def _read(path: Path) -> tuple[set[str], str]:
         message = f"{path} is no ONNX model, or is cut off ({error}); export or download it again"
         raise BadInput(message) from error
     unknown = sorted(used - defined - operators.KNOWN)
-    more = f" and {len(unknown) - _LISTED} more" if len(unknown) > _LISTED else ""
-    return used, f"unknown operator {', '.join(unknown[:_LISTED])}{more}" if unknown else ""
+    return used, f"unknown operator {listed(unknown)}" if unknown else ""

@@ -1,7 +1,9 @@
 """`ortbundle build`."""
 
 import argparse
+import difflib
 import os
+import re
 from pathlib import Path
 
 from ortbundle.checks.operators import not_confirmed
@@ -24,10 +26,7 @@ def run(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     options, unknown = _parser().parse_known_args(argv[:split])
     if unknown:
-        raise BadInput(
-            f"unknown argument {unknown[0]}; PyInstaller's own go after '--', "
-            "as in: ortbundle build app.py -- --windowed"
-        )
+        raise BadInput(f"unknown argument {unknown[0]}; {_advice(unknown[0])}")
     progress = console.Progress()
     build = Build(
         options.source,
@@ -52,7 +51,7 @@ def run(argv: list[str]) -> int:
         # The verify that follows has the last word on this one.
         unsettled = not_confirmed().code if options.verify else ""
         console.report(finding for finding in build.findings if finding.code != unsettled)
-    project, models = options.source.absolute().parent, build.named_models()
+    project, models = build.project, build.named_models()
     verdicts = [
         _prove(output, Request(output.path, project=project, named_models=models), progress)
         if options.verify
@@ -71,6 +70,13 @@ def run(argv: list[str]) -> int:
         faulty = ", but it is not fit to ship" if verdict and has_errors(verdict.findings) else ""
         print(f"built {printable(_near(output.path))} in {progress.seconds:.0f} s{faulty}")
     return int(any(verdict and has_errors(verdict.findings) for verdict in verdicts))
+
+
+def _advice(unknown: str) -> str:
+    ours = re.findall(r"--[a-z][a-z-]+", _parser().format_help().partition(_EXAMPLES)[0])
+    if near := difflib.get_close_matches(unknown.partition("=")[0], ours, n=1, cutoff=0.85):
+        return f"did you mean {near[0]}?"
+    return "PyInstaller's own go after '--', as in: ortbundle build app.py -- --windowed"
 
 
 def _prove(output: Output, request: Request, progress: console.Progress) -> Verdict | None:

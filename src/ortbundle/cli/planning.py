@@ -14,7 +14,7 @@ from ortbundle.text import megabytes, printable
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     for flag, dest, metavar, text in (
-        ("--from", "from_", "DIR", "take libraries from this toolkit, archive or site-packages"),
+        ("--from", "from_", "DIR", "take libraries from this folder: a toolkit or site-packages"),
         ("--root", "roots", "NAME|PATH", "also vendor this library, or what this binary needs"),
         ("--loads", "loads", "IMPORTER=NAME", "say that one library opens another by name"),
         ("--model", "models", "FILE", "leave out what no model that is named so can reach"),
@@ -30,7 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--keep",
         action="append",
         metavar="NAME",
-        help="keep a library that seems unused; may have * and be repeated",
+        help="keep a library that seems unused, such as nvblas; may have *",
     )
     parser.add_argument(
         "--on-cpu-fallback",

@@ -37,8 +37,10 @@ def _vendor(top: Path, options: argparse.Namespace, progress: console.Progress) 
     if options.dry_run:
         folder.refuse_obstacles(placement)
         planning.show(placement.plan, with_left_out=True)
-        for path in (*(file.path for file in placement.copies), *placement.starters):
+        paths = [file.path for file in placement.copies] + [link.path for link in placement.links]
+        for path in (*paths, *placement.starters):
             print(printable(f"{'keeps or updates' if path in placement.owned else 'adds'} {path}"))
+        print("and at the top, the manifest, the ledger, the SBOM and the licence texts")
         return 0
 
     outcome = folder.fill(placement, progress)

@@ -7,8 +7,8 @@ from pathlib import Path
 from ortbundle.binary import Symbol
 from ortbundle.closure.model import Edge, How, Library
 from ortbundle.loader import MAX_ATTEMPTS, Attempt
+from ortbundle.text import listed
 
-_SYMBOLS_SHOWN = 5
 # For a whole closure. A long search path is repeated for each of a file's many misses.
 _MAX_TRIED = 20_000
 _MAX_TRIED_TEXT = 2 << 20
@@ -53,12 +53,9 @@ class Node:
 
     def _problem(self) -> str:
         names = [f"ordinal {s}" if isinstance(s, int) else s for s in self.lacking]
-        text = ", ".join(names[:_SYMBOLS_SHOWN])
-        if len(names) > _SYMBOLS_SHOWN:
-            text += f" and {len(names) - _SYMBOLS_SHOWN:,} more"
         binary = self.library.binary
         kind = "version " if binary and binary.os == "linux" else ""
-        return f"it lacks {kind}{text}, which {self.asker} needs"
+        return f"it lacks {kind}{listed(names)}, which {self.asker} needs"
 
 
 class Graph:

@@ -1,7 +1,6 @@
 """`ortbundle build`: run PyInstaller on a spec or script, and have the last word on its files."""
 
 import contextlib
-import errno
 import os
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +18,7 @@ from ortbundle.freeze import discovery, hook, messages, private
 from ortbundle.freeze.private import Config, Entry
 from ortbundle.freeze.spec import Spec
 from ortbundle.freeze.workspace import Workspace
+from ortbundle.loader.files import tidy
 from ortbundle.plan import Plan, make_plan
 from ortbundle.plan.selection import Collected, Selection, select
 from ortbundle.settings import Settings
@@ -60,16 +60,18 @@ class Build:
         self.findings: list[Finding] = []
         self.outputs: list[Output] = []
         self._source = source
+        #: The folder of the spec or script.
+        self.project = tidy(source).parent
         self._flags = flags
         self._started_in = Path.cwd()
         self._progress = progress
-        self._arguments = [str(source.absolute()), *arguments]
+        self._arguments = [str(tidy(source)), *arguments]
         self._options = private.parse(self._arguments, _refuse_option)
         self._environment = Environment.running()
         # A script is read too, so that a wrong file is refused before the slow part.
         text = Spec.read(source)
         self._spec = text if source.suffix == ".spec" else None
-        self._project = settings.from_project(source.absolute().parent)
+        self._of_project = settings.from_project(self.project)
         literal = self._spec.literal_configs() if self._spec else [{}]
         #: Whether the spec computes settings, which then count only once it runs.
         self.settings_pending = literal is None
@@ -118,7 +120,7 @@ class Build:
                 cause = said.removeprefix("ERROR: ")
                 raise Fault(messages.failure(self._source, cause, stop)) from None
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if copying.is_full(error):
                 raise copying.no_space(f"a drive is full: {error}") from None
             if self._options.loglevel in ("DEBUG", "TRACE"):
                 raise
@@ -140,11 +142,10 @@ class Build:
         return {**hooksconfig, hook.MANAGED: True}
 
     def after_analysis(self, found: Sequence[Entry], code: Sequence[Entry]) -> None:
-        project = self._source.absolute().parent
         sources = (Path(entry[1]) for entry in code)
         # An environment inside the project's folder is not the app's own code.
         self._own_code |= {
-            s for s in sources if s.is_relative_to(project) and "site-packages" not in s.parts
+            s for s in sources if s.is_relative_to(self.project) and "site-packages" not in s.parts
         }
         self._found |= {entry[:2] for entry in found}
 
@@ -224,11 +225,11 @@ class Build:
         return papers.stage(plan, hashes, self._workspace.own)
 
     def _settings(self, *configs: Config) -> Settings:
-        chosen = self._project
+        chosen = self._of_project
         for config in configs:
             line = self._spec.line_of(config.get("ortbundle")) if self._spec else ""
-            where, folder = f"hooksconfig in {self._source}{line}", self._source.absolute().parent
-            chosen = chosen.updated(config.get("ortbundle", {}), where, folder)
+            where = f"hooksconfig in {self._source}{line}"
+            chosen = chosen.with_hooksconfig(config, where, self.project)
         return chosen.updated(self._flags, "the command line", self._started_in)
 
     def _plan(self, chosen: Settings) -> Plan:

@@ -44,7 +44,7 @@ def hook(hook_api: Any) -> None:
     try:
         folder = private.spec_folder()
         chosen = settings.from_project(folder)
-        chosen = chosen.updated(config.get("ortbundle", {}), "the spec's hooksconfig", folder)
+        chosen = chosen.with_hooksconfig(config, "the spec's hooksconfig", folder)
         if chosen.cuda:
             plan = make_plan(environment, chosen, _other_binaries(hook_api, environment))
             _add(hook_api, plan, environment)
@@ -119,7 +119,7 @@ def _as_named(file: PlannedFile, work: Path) -> Path:
     if file.source.name == file.name:
         return file.source
     work.mkdir(parents=True, exist_ok=True)
-    windows.link_or_copy(file.source, work / file.name)
+    copying.link_or_copy(file.source, work / file.name)
     return work / file.name
 
 
@@ -133,7 +133,8 @@ def _really_left_out(plan: Plan) -> Iterator[LeftOut]:
     """Other hooks collect ONNX Runtime's own files, and the analysis may find TensorRT for it."""
     for entry in plan.left_out:
         if ort.is_provider(entry.name, "tensorrt"):
-            needs = read(plan.files[0].source.with_name(entry.name)).needs
+            cuda = next(file for file in plan.files if ort.is_provider(file.name, "cuda"))
+            needs = read(cuda.source.with_name(entry.name)).needs
             tensorrt = (need.name for need in needs if ort.serves(entry.name, need.name))
             if not any(map(private.resolve_on_this_machine, tensorrt)):
                 yield entry

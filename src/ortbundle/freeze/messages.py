@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ortbundle.catalog import nvidia, system
 from ortbundle.findings import Finding
+from ortbundle.loader.files import tidy
 from ortbundle.text import megabytes
 
 NOT_COLLECTED = Finding(
@@ -38,7 +39,7 @@ def failure(source: Path, cause: str, error: BaseException) -> Finding:
     places = [
         f"{source}:{frame.lineno}: {frame.line}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename) == source.absolute()
+        if Path(frame.filename) == tidy(source)
     ]
     first, *rest = cause.strip().splitlines() or [""]
     fix = "correct the cause above; for PyInstaller's full log, add: -- --log-level DEBUG"

@@ -4,13 +4,13 @@ PyInstaller keeps the first entry for each place in the bundle, and a hook's ent
 those that its analysis finds. So to keep a file out, the hook puts the right one in its place.
 """
 
-import os
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from ortbundle.bundle.copying import link_or_copy
 from ortbundle.environment import Environment
 from ortbundle.findings import BadInput, Finding
 from ortbundle.freeze import private
@@ -66,12 +66,3 @@ def other_runtimes(plan: Plan, entries: Iterable[tuple[str, str, str]]) -> list[
     _, findings = msvc.unify(plan, named)
     details = (detail for finding in findings for detail in finding.details)
     return [f"the spec collects another Visual C++ runtime: {detail}" for detail in details]
-
-
-def link_or_copy(source: Path, target: Path) -> None:
-    # Never write through a link that an earlier build left: it is the wheel's own file.
-    target.unlink(missing_ok=True)
-    try:
-        os.link(source.resolve(), target)
-    except OSError:
-        shutil.copyfile(source, target)

@@ -95,5 +95,5 @@ class Workspace(contextlib.ExitStack):
         """Many specs end by copying files into the output, which the next build may delete."""
         while self._written:
             path, contents = self._written.pop()
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, Fault):
                 output.write_listing(path, contents)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.binary import Binary, UnreadableBinary, read
+from ortbundle.binary import Binary, read, try_read
 from ortbundle.catalog import msvc
 from ortbundle.checks.msvc import MsvcRuntime, choose, release, spell
 from ortbundle.environment import Environment
@@ -63,7 +63,7 @@ def unify(plan: Plan, collected: Mapping[str, Path]) -> tuple[Plan, list[Finding
     for path, source in sorted(collected.items()):
         if not is_member(path):
             continue
-        copy = _read(source)
+        copy = try_read(source)
         # In a folder of its own, a 32-bit copy serves a helper program.
         if copy and copy.machine != plan.target.machine and "/" in path:
             continue
@@ -104,17 +104,10 @@ def _findings(
 def _interpreter(module: Binary, environment: Environment) -> list[Binary]:
     """Python's own vcruntime140.dll is replaced too, so its toolset counts as well."""
     names = [need.name for need in module.needs if need.name.lower().startswith("python3")]
-    found = (_read(folder / name) for name in names for folder in environment.dll_folders)
+    found = (try_read(folder / name) for name in names for folder in environment.dll_folders)
     return next(([binary] for binary in found if binary), [])
 
 
 def _planned(path: str, runtime: MsvcRuntime) -> PlannedFile:
     file = runtime.files[posixpath.basename(path).lower()]
     return PlannedFile(file.path, path, file.size, "", spell(runtime.version), "Visual C++ runtime")
-
-
-def _read(path: Path) -> Binary | None:
-    try:
-        return read(path)
-    except UnreadableBinary:
-        return None

@@ -8,6 +8,7 @@ from ortbundle.binary import UnreadableBinary, read
 from ortbundle.catalog import nvidia, ort, users
 from ortbundle.closure import Edge
 from ortbundle.plan.model import PlannedFile
+from ortbundle.plan.naming import is_named
 from ortbundle.plan.users import Users
 
 
@@ -53,12 +54,13 @@ class Needs:
     def _other_roots(self, others: Users) -> Iterator[tuple[str, str]]:
         named = (want for file in self.files.values() for want in others.named_by(file.name))
         roots = [(want.name.lower(), want.reason) for want in (*others.wants, *named)]
-        roots += [(name.lower(), f"also in {path}") for path, name in _private_copies(others)]
+        # A package's own copy of a library would take the place of one that is left out.
+        roots += [(copy.name.lower(), f"also in {path}") for path, copy in others.private_copies()]
         # Such a package makes its sessions through the C API, where no model is seen.
         roots += [(self._provider, f"which also serves {place}") for place in others.companions]
         for name, file in self.files.items():
             owner = users.of_package(file.wheel)
-            if users.matches(name, others.settings.keep):
+            if is_named(name, others.settings.keep):
                 roots.append((name, "named in the keep setting"))
             elif owner and owner.own_cuda:
                 roots.append((name, f"loaded by {owner.package}"))
@@ -110,12 +112,3 @@ class Needs:
                 reached.add(name)
                 queue += (*self._links[name], *self._opens[name], *more.get(name, ()))
         return reached
-
-
-def _private_copies(others: Users) -> Iterator[tuple[str, str]]:
-    """A package's own copy of a library would take the place of one that is left out."""
-    wheels = others.environment.wheels
-    for path, source in others.collected.items():
-        cuda = nvidia.is_toolkit_library(source.name)
-        if cuda and wheels.owner(source) and not wheels.is_vendors(source):
-            yield path, source.name

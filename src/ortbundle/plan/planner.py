@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbundle.binary import Binary, read
-from ortbundle.catalog import nvidia, ort, users
+from ortbundle.catalog import nvidia, ort
 from ortbundle.checks.demands import check_targets, demands_of
 from ortbundle.checks.environment import examine
 from ortbundle.closure import Edge
@@ -14,6 +14,7 @@ from ortbundle.environment import Environment
 from ortbundle.findings import Fault, Finding, has_errors, waived
 from ortbundle.plan import msvc
 from ortbundle.plan.model import Plan, PlannedFile
+from ortbundle.plan.naming import is_named
 from ortbundle.plan.needs import Needs
 from ortbundle.plan.trimming import trim
 from ortbundle.plan.users import Users
@@ -98,7 +99,7 @@ def _without_cuda(environment: Environment, settings: Settings) -> Plan:
     left_out = [
         LeftOut(path.name, "the build is without CUDA")
         for path in environment.native_files
-        if ort.is_provider(path.name, "cuda") and not users.matches(path.name, settings.keep)
+        if ort.is_provider(path.name, "cuda") and not is_named(path.name, settings.keep)
     ]
     left_out += _unused_parts_of_ort(environment, settings)
     return Plan(Target(runtime.os, runtime.machine), settings, left_out=tuple(left_out))
@@ -113,7 +114,7 @@ def _runtime(environment: Environment) -> Binary:
 
 def _unused_parts_of_ort(environment: Environment, settings: Settings) -> Iterator[LeftOut]:
     for path in environment.native_files:
-        if users.matches(path.name, settings.keep):
+        if is_named(path.name, settings.keep):
             continue
         if ort.is_c_library(path.name) and environment.python_module:
             yield LeftOut(path.name, "the Python module has its own copy of the runtime")

@@ -11,6 +11,7 @@ from ortbundle.catalog import nvidia, ort, system, users
 from ortbundle.findings import Finding
 from ortbundle.plan import msvc
 from ortbundle.plan.model import Plan
+from ortbundle.plan.naming import is_named
 from ortbundle.plan.users import differ, is_spare
 from ortbundle.runtime import manifest
 from ortbundle.runtime.manifest import LeftOut, Link
@@ -113,7 +114,7 @@ def _judge(item: Collected, plan: Plan) -> _Verdict | None:
             elsewhere = item.path not in (name, file.path)
             private = elsewhere and (wheels.owner(item.source) or not item.named)
             return None if private else "foreign"
-    if users.matches(name, plan.settings.keep):
+    if is_named(name, plan.settings.keep):
         return None
     dead = any(name == entry.name for entry in plan.left_out) or nvidia.why_unused(name)
     if dead and wheels.is_vendors(item.source):

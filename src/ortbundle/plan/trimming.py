@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from ortbundle.catalog import nvidia, operators, ort, users
+from ortbundle.catalog import operators, ort
 from ortbundle.checks.operators import not_confirmed, operators_of
 from ortbundle.environment import Environment
 from ortbundle.findings import Fault, Finding, waived
 from ortbundle.plan.model import Saving
+from ortbundle.plan.naming import is_named, names_of
 from ortbundle.plan.needs import Needs
 from ortbundle.runtime.manifest import LeftOut
 from ortbundle.settings import Settings
@@ -29,7 +30,7 @@ def trim(needs: Needs, settings: Settings, environment: Environment) -> Trimming
     used, findings = operators_of(settings.models)
     parts = {name: part for name in needs.files if (part := operators.part_of(name))}
     idle = {n for n, part in parts.items() if used is not None and not part.operators & used}
-    excluded = {name for name in needs.files if _is_named(name, settings.exclude)}
+    excluded = {name for name in needs.files if is_named(name, settings.exclude)}
     cut = needs.free(idle | excluded)
     if refused := excluded - cut:
         raise Fault(_needed(needs, refused, cut))
@@ -59,16 +60,6 @@ def trim(needs: Needs, settings: Settings, environment: Environment) -> Trimming
         waived(findings, settings.waive),
         tuple(_savings(needs, parts, cut, settings)),
     )
-
-
-def _names(file_name: str) -> list[str]:
-    """A library also goes by its stem, which is the same on every platform and release."""
-    library, part = nvidia.identify(file_name), operators.part_of(file_name)
-    return [file_name, *([library.stem] if library else []), *([part.name] if part else [])]
-
-
-def _is_named(file_name: str, patterns: tuple[str, ...]) -> bool:
-    return any(users.matches(name, patterns) for name in _names(file_name))
 
 
 def _size(needs: Needs, names: Collection[str]) -> int:
@@ -117,8 +108,8 @@ def _unmatched(needs: Needs, settings: Settings, environment: Environment) -> It
     """A library that is installed and does not ship anyway counts as a match."""
     installed = [file.name for file in environment.wheels.vendor_files]
     for pattern in settings.exclude:
-        if not any(_is_named(name, (pattern,)) for name in (*needs.files, *installed)):
-            names = [name for file in needs.files.values() for name in _names(file.name)]
+        if not any(is_named(name, (pattern,)) for name in (*needs.files, *installed)):
+            names = [name for file in needs.files.values() for name in names_of(file.name)]
             nearest = difflib.get_close_matches(pattern, names, n=1)
             yield Finding(
                 "exclude-matches-nothing",

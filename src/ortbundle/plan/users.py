@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ortbundle.binary import Binary, UnreadableBinary, read
+from ortbundle.binary import Binary, read, try_read
 from ortbundle.binary.strings import scan
 from ortbundle.catalog import nvidia, ort, users
 from ortbundle.environment import Environment
@@ -39,7 +39,7 @@ class Users:
 
     def __post_init__(self) -> None:
         for path, source in self.collected.items():
-            if not self._is_vendors(path, source) and (binary := _read(source)):
+            if not self._is_vendors(path, source) and (binary := try_read(source)):
                 self._add(binary, path)
         for root in self.settings.roots:
             if Path(root).is_absolute():
@@ -86,7 +86,7 @@ class Users:
         for place, source in (own | orts).items():
             if users.matches(source.name, user.beside) and place not in self.companions:
                 self.companions[place] = source, f"loaded by path by {name}"
-                if place in own and place not in self.collected and (other := _read(source)):
+                if place in own and place not in self.collected and (other := try_read(source)):
                     self._add(other, place)
 
     def _is_nvidias(self, name: str) -> bool:
@@ -121,10 +121,3 @@ def _opens(user: users.User | None, name: str) -> bool:
 
 def _beside(path: Path) -> list[Path]:
     return sorted(other for other in path.parent.iterdir() if NATIVE.fullmatch(other.name))
-
-
-def _read(path: Path) -> Binary | None:
-    try:
-        return read(path)
-    except UnreadableBinary:
-        return None

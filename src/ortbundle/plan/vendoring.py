@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.binary import Binary, UnreadableBinary, read
-from ortbundle.catalog import nvidia, ort, system, users
+from ortbundle.binary import Binary, read, try_read
+from ortbundle.catalog import nvidia, ort, system
 from ortbundle.checks import stacks
 from ortbundle.closure import Closure, Edge, Library, wheel_closure
 from ortbundle.environment import Environment
 from ortbundle.findings import Finding
 from ortbundle.plan.model import PlannedFile
+from ortbundle.plan.naming import is_named
 from ortbundle.plan.users import Users, Want, differ
 from ortbundle.runtime.manifest import SUPPLIED_BY_END_USER, LeftOut
 from ortbundle.settings import Settings
@@ -116,7 +117,7 @@ class Vendoring:
             self.packages |= {want.package} - {""}
             cuda = nvidia.stack_of(want.name).cuda or want.cuda or self._stack.cuda
             file = self._environment.wheels.find(want.name, cuda)
-            if file and (binary := _readable(file)):
+            if file and (binary := try_read(file.path)):
                 if self._add(file, want.reason, required=False):
                     roots[cuda].append(binary)
             elif planned := self._origins.get(want.name.lower()):
@@ -156,9 +157,9 @@ class Vendoring:
                 if file.name.lower() in self.files:
                     continue
                 unused = nvidia.why_unused(file.name)
-                if unused and not users.matches(file.name, self._settings.keep):
+                if unused and not is_named(file.name, self._settings.keep):
                     self.left_out.append(LeftOut(file.name, unused))
-                elif binary := _readable(file):
+                elif binary := try_read(file.path):
                     reason = "named in the keep setting" if unused else f"part of {wheel.name}"
                     self._add(file, reason, required=False, preload=catalogued)
                     yield from [binary] if catalogued else []
@@ -204,10 +205,3 @@ def _reason(library: Library) -> str:
     edge = min(library.needed_by, key=lambda edge: not edge.required)
     importer = "the provider" if ort.is_provider(edge.library, "cuda") else edge.library
     return f"{'loaded by name' if edge.how == 'by-name' else edge.how} by {importer}"
-
-
-def _readable(file: WheelFile) -> Binary | None:
-    try:
-        return read(file.path)
-    except UnreadableBinary:
-        return None

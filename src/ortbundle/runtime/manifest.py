@@ -90,6 +90,12 @@ class Manifest(NamedTuple):
     #: The folders that a launcher puts on the library search path.
     launcher_path: tuple[str, ...] = ()
 
+    @property
+    def waived(self) -> tuple[str, ...]:
+        """The codes of the findings that the build accepted."""
+        codes = self.settings.get("waive")
+        return tuple(codes) if isinstance(codes, list | tuple) else ()
+
     def dumps(self) -> str:
         return json.dumps({"schema": SCHEMA, **_plain(self)}, indent=1) + "\n"
 

@@ -65,8 +65,7 @@ class _Climb:
         self.request = request
         self.subject = subject
         self.verdict = Verdict()
-        recorded = subject.manifest.settings.get("waive") if subject.manifest else None
-        self._waive = (*request.waive, *(recorded if isinstance(recorded, list) else ()))
+        self._waive = (*request.waive, *(subject.manifest.waived if subject.manifest else ()))
 
     def closure(self) -> Closure | None:
         subject, verdict = self.subject, self.verdict

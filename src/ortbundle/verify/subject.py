@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ortbundle.binary import Binary, UnreadableBinary, read
 from ortbundle.binary.folder import read_folder
-from ortbundle.bundle.contents import PYINSTALLERS_MARK, VENDORS_MARK, find, subfolders
-from ortbundle.bundle.folder.survey import programs_among
+from ortbundle.bundle.contents import VENDORS_MARK, app_below, by_pyinstaller, find, subfolders
+from ortbundle.bundle.folder.survey import programs_among, runtimes_among
 from ortbundle.catalog import ort
 from ortbundle.findings import BadInput
 from ortbundle.freeze import archive
@@ -33,7 +33,7 @@ class Subject:
     def by_pyinstaller(self) -> bool:
         if self.manifest:
             return self.manifest.layout == "pyinstaller"
-        return (self.contents / PYINSTALLERS_MARK).is_file()
+        return by_pyinstaller(self.contents)
 
     @property
     def interpreter(self) -> Path | None:
@@ -57,8 +57,7 @@ class Subject:
 
     @property
     def runtimes(self) -> list[Binary]:
-        modules = [b for b in self.binaries if ort.is_python_module(b.path.name)]
-        return modules or [b for b in self.binaries if ort.is_c_library(b.path.name)]
+        return runtimes_among(self.binaries)
 
     def name(self, path: Path) -> str:
         """Spell a path as the manifest would, where it is inside."""
@@ -74,7 +73,7 @@ def locate(path: Path, scratch: Path) -> Subject:
     programs: tuple[Path, ...] = (path,)
     if path.is_dir():
         top = path
-        programs = tuple(entry for entry in _listing(top) if entry.is_file())
+        programs = tuple(filter(os.path.isfile, sorted(top.glob("*"))))
     else:
         if not read(path).executable:
             raise BadInput(f"{path} is a library; for what it needs, use: ortbundle deps FILE")
@@ -100,14 +99,7 @@ def _around(program: Path) -> Path:
 def _contents(top: Path, given: Path) -> Path:
     if found := find(top):
         return found
-    for folder in subfolders(top):
-        if find(folder):
-            raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {folder}")
+    if other := next(filter(find, subfolders(top)), None):
+        app = app_below(top) or other
+        raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {app}")
     return top
-
-
-def _listing(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except OSError:
-        return []

@@ -6,7 +6,6 @@ So wherever a run stops, the next knows what is ours.
 """
 
 import contextlib
-import errno
 import glob
 import hashlib
 import os
@@ -39,7 +38,6 @@ class Outcome:
 def fill(placement: Placement, progress: Callable[[str], None]) -> Outcome:
     top, owned = placement.folder.top, placement.owned
     _refuse_running(top)
-    links = _links(placement)
     refuse_obstacles(placement)
     with _staging(top) as staging:
         hashes, staged = _stage_libraries(placement, staging, progress)
@@ -49,7 +47,7 @@ def fill(placement: Placement, progress: Callable[[str], None]) -> Outcome:
         refuse_obstacles(placement, texts)
         texts |= {manifest.NAME: described.dumps().encode(), **placement.starters}
         entries = [Entry(file.path, contents[file.path].sha256) for file in placement.copies]
-        entries += links
+        entries += map(_entry, placement.links)
         entries += [Entry(path, hashlib.sha256(text).hexdigest()) for path, text in texts.items()]
         # cuDNN ends the process if it can load and a part cannot, so what leads to it comes late.
         new = [
@@ -114,7 +112,7 @@ def restore(top: Path, *, dry_run: bool = False) -> Outcome:
 def refuse_obstacles(placement: Placement, more: Iterable[str] = ()) -> None:
     """Raise `Fault` if anything would have to be overwritten that is not ours."""
     top = placement.folder.top
-    paths = [file.path for file in placement.copies] + [link.path for link in _links(placement)]
+    paths = [file.path for file in placement.copies] + [link.path for link in placement.links]
     lines = []
     for path in (*paths, *more, manifest.NAME, *placement.starters):
         parents = (top / parent for parent in PurePosixPath(path).parents)
@@ -147,17 +145,9 @@ def _refuse_running(top: Path) -> None:
     locks.refuse_running(top, others, instead="")
 
 
-def _links(placement: Placement) -> list[Entry]:
-    """A link that someone else has made to the same file will do."""
-    top = placement.folder.top
-    return [
-        Entry(
-            link.path, link=posixpath.relpath(f"/{link.target}", posixpath.dirname(f"/{link.path}"))
-        )
-        for link in placement.plan.links
-        if link.path in placement.owned
-        or os.path.realpath(top / link.path) != os.path.realpath(top / link.target)
-    ]
+def _entry(link: manifest.Link) -> Entry:
+    way = posixpath.relpath(f"/{link.target}", posixpath.dirname(f"/{link.path}"))
+    return Entry(link.path, link=way)
 
 
 def _lateness(texts: Mapping[str, bytes]) -> Callable[[Entry], int]:
@@ -182,7 +172,7 @@ def _staging(top: Path) -> Iterator[Callable[[], Path]]:
     try:
         yield unused
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if copying.is_full(error):
             raise copying.no_space(f"the drive of {top} is full") from error
         raise
     finally:
@@ -246,14 +236,10 @@ def _record(top: Path, state: Ledger, staging: Callable[[], Path]) -> None:
 
 def _put(staged: Path, target: Path) -> None:
     try:
-        os.replace(staged, target)
-    except PermissionError:
-        if os.name != "nt":
-            raise
-        # A virus scanner holds each new file for a moment, and a running app holds the old one.
-        if os.path.lexists(target):
-            locks.rename(target, staged.with_suffix(".old"), instead="")
-        locks.rename(staged, target, instead="")
+        locks.replace(staged, target, instead="")
+    except Fault:
+        # Windows lets a DLL that is loaded be moved, though not be overwritten.
+        locks.swap(staged, target, staged.with_suffix(".old"), instead="")
 
 
 def _absent_folders(top: Path, entries: Iterable[Entry]) -> set[str]:
@@ -263,6 +249,8 @@ def _absent_folders(top: Path, entries: Iterable[Entry]) -> set[str]:
 
 def _delete(top: Path, entries: Iterable[Entry], folders: Iterable[str]) -> tuple[str, ...]:
     """Delete `entries`, and those of `folders` that are empty. Return the folders that remain."""
+    own_python = Path(os.path.realpath(sys.executable)).is_relative_to(top)
+    instead = "this Python may have loaded it itself; use one outside the folder" * own_python
     for path in (top / entry.path for entry in entries):
         cache = path.with_name("__pycache__")
         if path.suffix == ".py" and not cache.is_symlink():
@@ -270,7 +258,7 @@ def _delete(top: Path, entries: Iterable[Entry], folders: Iterable[str]) -> tupl
                 locks.remove_file(compiled, instead="")
             with contextlib.suppress(OSError):
                 cache.rmdir()
-        locks.remove_file(path, instead="")
+        locks.remove_file(path, instead=instead)
     inside = sorted((name for name in folders if ledger.lies_inside(top, name)), reverse=True)
     for name in inside:
         with contextlib.suppress(OSError):

@@ -43,6 +43,17 @@ class Placement:
     def copies(self) -> list[PlannedFile]:
         return [file for file in self.plan.files if file.path not in self.resident]
 
+    @property
+    def links(self) -> list[Link]:
+        """A link that someone else has made to the same file will do."""
+        top = self.folder.top
+        return [
+            link
+            for link in self.plan.links
+            if link.path in self.owned
+            or os.path.realpath(top / link.path) != os.path.realpath(top / link.target)
+        ]
+
 
 def place(top: Path, settings: Settings) -> Placement:
     """Work out what the folder is to get. Nothing is written."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.binary import Binary, UnreadableBinary, read
+from ortbundle.binary import Binary, try_read
 from ortbundle.binary.builds import same_build
 from ortbundle.bundle.folder.survey import Folder
 from ortbundle.catalog import ort
@@ -86,10 +86,7 @@ def _providers(folder: Folder, named: list[Path], sites: tuple[Path, ...]) -> Pa
 def _runtimes(home: Path) -> Iterator[Path]:
     for path in sorted(home.iterdir()):
         if ort.is_python_module(path.name) or ort.is_c_library(path.name):
-            try:
-                yield read(path).path
-            except UnreadableBinary:
-                continue
+            yield from [path] if try_read(path) else []
 
 
 def _advised(finding: Finding, folder: Folder) -> Finding:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import ortbundle
+from ortbundle.binary.elf_writing import MACHINES
 from ortbundle.bundle.folder import aliases
 from ortbundle.bundle.folder.survey import Folder, Python
 from ortbundle.runtime.libraries import ALIASES
@@ -65,9 +66,7 @@ def for_python(folder: Folder, python: Python, links: Iterable[Link]) -> dict[st
     for path in (folder.top / link.path for link in links):
         names[path.with_name(ALIASES)].append(path.name)
     machine = folder.runtime.machine
-    files = {
-        p: aliases.library(machine, n) for p, n in names.items() if machine in aliases.MACHINES
-    }
+    files = {p: aliases.library(machine, n) for p, n in names.items() if machine in MACHINES}
     files[python.site / ARCHIVE] = _archive(depth, python.version)
     if python.reads_pth:
         files[python.site / "ortbundle-runtime.pth"] = f"{ARCHIVE}\nimport {_MODULE}\n".encode()

@@ -60,8 +60,8 @@ def survey(top: Path, added: Collection[str]) -> Folder:
         and path.parts[0] != STAGING
     )
     runtime = _runtime(top, binaries)
-    frozen = contents.holding(top, contents.PYINSTALLERS_MARK)
-    if any(runtime is None or runtime.path.is_relative_to(folder) for folder in frozen):
+    around = runtime.path.parents if runtime else (top, *contents.subfolders(top))
+    if any(contents.by_pyinstaller(folder) for folder in around if folder.is_relative_to(top)):
         raise BadInput(f"PyInstaller made {top}; build its spec with: ortbundle build SPEC")
     if runtime is None:
         raise Fault(
@@ -82,6 +82,12 @@ def survey(top: Path, added: Collection[str]) -> Folder:
         f"{top} has ONNX Runtime, but no Python and no program for {runtime.os.title()} on "
         f"{runtime.machine}; give the whole folder that ships"
     )
+
+
+def runtimes_among(binaries: Sequence[Binary]) -> list[Binary]:
+    """Return ONNX Runtime's Python modules, or else its C libraries."""
+    modules = [b for b in binaries if ort.is_python_module(b.path.name)]
+    return modules or [b for b in binaries if ort.is_c_library(b.path.name)]
 
 
 def programs_among(binaries: Iterable[Binary], runtime: Binary) -> tuple[Binary, ...]:
@@ -118,8 +124,7 @@ def _is_program(binary: Binary, runtime: Binary) -> bool:
 
 
 def _runtime(top: Path, binaries: Sequence[Binary]) -> Binary | None:
-    modules = [b for b in binaries if ort.is_python_module(b.path.name)]
-    runtimes = modules or [b for b in binaries if ort.is_c_library(b.path.name)]
+    runtimes = runtimes_among(binaries)
     homes = sorted({runtime.path.parent.relative_to(top).as_posix() for runtime in runtimes})
     if len(homes) > 1:
         raise BadInput(

@@ -1,7 +1,6 @@
 """Compress a folder on all cores, in bounded memory."""
 
 import contextlib
-import errno
 import itertools
 import os
 from collections import deque
@@ -67,7 +66,7 @@ def pack(
         # That of a file that stays held is an `OSError` too.
         raise
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if copying.is_full(error):
             message = f"{destination.folder} cannot take the archives: {error.strerror}"
             raise copying.no_space(message) from error
         place = error.filename2 or destination.folder

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortbundle.binary import UnreadableBinary, read
-from ortbundle.bundle.contents import holding, subfolders
+from ortbundle.bundle.contents import USUAL_NAME, app_below, holding
 from ortbundle.bundle.pack.wholeness import refuse_broken
 from ortbundle.findings import BadInput, Finding
 from ortbundle.runtime import manifest, parts
@@ -104,13 +104,16 @@ def check_links(tree: Tree) -> Iterator[Finding]:
 def _manifest(top: Path) -> tuple[Path, manifest.Manifest | None]:
     """`build` puts it in a folder inside, and `vendor` at the top."""
     for home in holding(top, manifest.NAME):
+        if home == top and top.name == USUAL_NAME:
+            raise BadInput(f"{top} is only a part of an app; try: ortbundle pack {top.parent}")
         try:
             return home, manifest.read(home)
         except manifest.ManifestError as error:
             raise BadInput(str(error)) from error
-    for folder in subfolders(top):
-        if holding(folder, manifest.NAME):
-            raise BadInput(f"{top} holds apps and is not one; try: ortbundle pack {folder}")
+    # Another app, such as an Electron shell, may have one of ours deeper inside it.
+    is_project = any(next(top.glob(sign), None) for sign in ("*.spec", "pyproject.toml", ".git"))
+    if (app := app_below(top)) and (app.parent == top or is_project):
+        raise BadInput(f"{top} holds apps and is not one; try: ortbundle pack {app}")
     return top, None
 
 

@@ -14,11 +14,10 @@ from ortbundle.runtime.manifest import File, Manifest
 
 def refuse_broken(top: Path, home: Path, manifest: Manifest | None) -> None:
     """Raise `Fault` for the first cause: what follows it would only be its effects."""
-    recorded = manifest.settings.get("waive") if manifest else None
     # A launcher may have been edited on purpose.
     of_vendor = (f for f in against_ledger(home, manifest) if f.code != "file-damaged")
     for check in (_parts(top), of_vendor, _libraries(home, manifest.files if manifest else ())):
-        findings = waived(check, recorded if isinstance(recorded, list) else ())
+        findings = waived(check, manifest.waived if manifest else ())
         if errors := [finding for finding in findings if finding.severity == "error"]:
             raise Fault(*errors)
 

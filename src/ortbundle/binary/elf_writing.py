@@ -1,0 +1,36 @@
+"""What the two tiny libraries that ortbundle writes have in common. Neither needs a compiler."""
+
+import struct
+from typing import NamedTuple
+
+MACHINES = {"x86_64": 62, "aarch64": 183}
+PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
+DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB = 1, 4, 5, 6
+DT_STRSZ, DT_SYMENT, DT_SONAME, DT_RPATH = 10, 11, 14, 15
+EXECUTE, WRITE, READ = 1, 2, 4
+#: The largest that a kernel of those machines has.
+PAGE = 0x10000
+_SHARED_OBJECT = 3
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    #: Both in the file and in memory.
+    start: int
+    size: int
+    align: int
+
+
+def size_of_headers(segments: int) -> int:
+    return 64 + 56 * segments
+
+
+def headers(machine: str, *segments: Segment) -> bytes:
+    """Return the start of a 64-bit shared library that has no sections."""
+    fields = (_SHARED_OBJECT, MACHINES[machine], 1, 0, 64, 0, 0, 64, 56, len(segments), 64, 0, 0)
+    table = b"".join(
+        struct.pack("<II6Q", kind, flags, start, start, start, size, size, align)
+        for kind, flags, start, size, align in segments
+    )
+    return b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQI6H", *fields) + table

@@ -1,0 +1,18 @@
+"""The names by which the settings `keep` and `exclude` may speak of a library."""
+
+import re
+
+from ortbundle.catalog import nvidia, operators, users
+
+
+def names_of(file_name: str) -> list[str]:
+    """A library also goes by its stem, which is the same on every platform and release."""
+    library, part = nvidia.identify(file_name), operators.part_of(file_name)
+    stem = (
+        library.stem if library else re.sub(r"^lib|\.so[.\d]*$|(64_[\d_]+)?\.dll$", "", file_name)
+    )
+    return [file_name, stem, *([part.name] if part else [])]
+
+
+def is_named(file_name: str, patterns: tuple[str, ...]) -> bool:
+    return any(users.matches(name, patterns) for name in names_of(file_name))
