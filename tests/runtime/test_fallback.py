@@ -4,6 +4,7 @@ Every driver here is a small compiled stand-in for the public API of NVIDIA's.
 """
 
 import json
+import os
 import re
 
 import pytest
@@ -127,3 +128,30 @@ def test_doctor_reports_the_stand_in_driver_and_each_library_and_the_app_does_no
     places = [row["loaded_from"] for row in libraries if row["wheel"].startswith("nvidia")]
     assert len(places) == 18
     assert all(place.startswith(str(bundle.contents)) for place in places)
+
+
+def test_policy_that_prefers_the_gpu_asks_for_it(real_bundle):
+    assert_runs_on_the_cpu_with_one_message(real_bundle("1.32"), "no-driver", "prefer_gpu")
+
+
+def test_library_that_was_unpacked_only_halfway_into_its_full_size_is_caught(bundle):
+    def halfway(original, path):
+        cut_off(original, path)
+        os.truncate(path, original.stat().st_size)
+
+    with replaced(bundle.contents / "nvidia/cudnn/lib/libcudnn_cnn.so.9", halfway):
+        assert "libcudnn_cnn" in assert_runs_on_the_cpu_with_one_message(bundle, "file-damaged")
+
+
+def test_file_that_onnxruntime_opens_on_import_is_named_before_it_ends_the_app(bundle):
+    with replaced(next(bundle.contents.rglob("*providers_shared.so")), cut_off):
+        (message,) = messages(run_bare(bundle.program, "on_cpu", status=None).stderr)
+    assert "providers_shared.so cannot be used" in message
+
+
+def test_lost_manifest_reaches_the_callback_and_status(bundle):
+    with replaced(bundle.contents / "ortbundle.json"):
+        output = probe(bundle.program, "with_callback").output
+    assert len(messages(output)) == 1
+    assert re.search(r"told: file-missing .*ortbundle\.json", output)
+    assert json.loads(re.search("status: (.*)", output)[1])["problem"]["code"] == "file-missing"

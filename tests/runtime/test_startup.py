@@ -75,3 +75,16 @@ def test_runtime_is_inert_outside_a_bundle_and_status_still_answers(tmp_path):
     code = "import ortbundle.runtime as r; print(activate(), r.status()['bundle'])"
     result = app(tmp_path, code)
     assert (result.stdout, result.stderr) == ("False None\n", "")
+
+
+def test_status_names_a_missing_file_before_any_request_for_cuda(bundle):
+    (bundle / "nvidia" / "libone.so").unlink()
+    code = "import ortbundle.runtime as r; print(r.status()['problem']['code'])"
+    assert app(bundle, code).stdout == "file-missing\n"
+
+
+def test_app_whose_streams_lead_nowhere_logs(bundle):
+    (bundle / manifest.NAME).write_text("{")
+    nowhere = "for n in 1, 2: os.dup2(os.open(os.devnull, os.O_WRONLY), n)"
+    app(bundle, "", before=f"os.environ['XDG_STATE_HOME'] = os.getcwd()\n{nowhere}")
+    assert "is damaged" in next(bundle.glob("ortbundle/*.log")).read_text()

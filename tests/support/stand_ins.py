@@ -44,6 +44,7 @@ def driver(folder, *, version="570.26", cuda=12080, gpus=(86,), error=0):
         static int sm[] = {{{capabilities}0}};
         int cuDriverGetVersion(int *version) {{ *version = {cuda}; return 0; }}
         int cuInit(int flags) {{ return {error or (0 if gpus else 100)}; }}
+        int cuGetExportTable(void **table, void *id) {{ return 1; }} /* NVRTC calls it blindly. */
         int cuDeviceGetCount(int *count) {{ *count = {len(gpus)}; return 0; }}
         int cuDeviceGet(int *device, int index) {{ *device = index; return 0; }}
         int cuDeviceGetName(char *name, int size, int device) {{

@@ -7,10 +7,9 @@ from ortbundle.bundle.origins import Origin, origins, unique_name
 from ortbundle.catalog import licences
 from ortbundle.findings import Finding
 from ortbundle.plan import Plan
-from ortbundle.runtime.manifest import Manifest
+from ortbundle.runtime.manifest import SBOM, Manifest
 
 FOLDER = "ortbundle-licences"
-SBOM = "ortbundle.cdx.json"
 
 
 def notices(plan: Plan, manifest: Manifest) -> dict[str, bytes]:

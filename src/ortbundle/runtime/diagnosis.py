@@ -1,6 +1,8 @@
 """Why this app cannot use the GPU on this machine, in words for its user."""
 
+import ctypes
 import os
+import sys
 from typing import Any, NamedTuple
 
 from ortbundle.runtime import driver, parts
@@ -21,7 +23,7 @@ class Problem(NamedTuple):
 
 
 def of_files(bundle: Libraries) -> Problem | None:
-    """Call this once the bundle has tried to load its libraries."""
+    """Call this once the bundle has checked its files."""
     if bundle.faults and (problem := of_parts(bundle.root)):
         return problem
     for path, (missing, cause) in bundle.faults.items():
@@ -31,6 +33,26 @@ def of_files(bundle: Libraries) -> Problem | None:
             return Problem("file-missing", f"Its file {path} is missing.", fix, facts)
         return Problem("file-damaged", f"Its file {path} cannot be used: {cause}.", fix, facts)
     return None
+
+
+def of_supplied(manifest: Manifest) -> Problem | None:
+    """Look for the libraries that the end user is to have, by their names, and load them."""
+    absent = []
+    for name in (name for name in manifest.supplied if "*" not in name):
+        try:
+            ctypes.CDLL(name, winmode=0)
+        except OSError:
+            absent.append(name)
+    if not absent:
+        return None
+    cuda, cudnn = manifest.target.cuda, manifest.target.cudnn
+    path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    return Problem(
+        "library-missing",
+        f"It needs {', '.join(absent)}, which it does not bring and cannot load.",
+        f"Install NVIDIA's CUDA {cuda} and cuDNN {cudnn}, and put their libraries on {path}.",
+        {"libraries": absent, "cuda": cuda, "cudnn": cudnn},
+    )
 
 
 def of_parts(root: str) -> Problem | None:

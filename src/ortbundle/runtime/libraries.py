@@ -9,15 +9,16 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ortbundle.runtime import windows
-from ortbundle.runtime.manifest import Manifest
+from ortbundle.runtime.manifest import File, Manifest
 from ortbundle.runtime.output import debug
 
 #: Beside the links of a Python folder. Loading it makes glibc know their names.
 ALIASES = "libortbundle-aliases.so"
+_TAIL = 4096
 
 
 class FileFault(NamedTuple):
@@ -35,6 +36,8 @@ class Libraries:
         self.changes = changes
         #: What is wrong with the bundle's files, by their paths in the manifest.
         self.faults: dict[str, FileFault] = {}
+        #: Whether `verify` is asking, which wants to see the provider load on any GPU.
+        self.probing = False
         self._lock = threading.RLock()
         self._tried = False
 
@@ -52,22 +55,18 @@ class Libraries:
     def load(self) -> bool:
         with self._lock:
             if not self._tried:
-                self._check_files()
+                self.check(self.manifest.files)
                 # With one missing, the loader would look for it outside the bundle.
                 if not self.faults:
                     self._load_all()
                 self._tried = True
             return not self.faults
 
-    def _check_files(self) -> None:
+    def check(self, files: Iterable[File]) -> None:
         """cuDNN ends the process if a part is missing, and so does glibc if a file is cut off."""
-        from ortbundle.runtime.content import is_cut_off
-
-        for file in self.manifest.files:
-            path = self.path(file.path)
+        for file in files:
             try:
-                # A smaller file may also have been stripped, and then it still loads.
-                if os.path.getsize(path) < file.size and is_cut_off(path):
+                if _is_incomplete(self.path(file.path), file):
                     self.faults[file.path] = FileFault(False, "it is incomplete")
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError)
@@ -95,6 +94,20 @@ class Libraries:
             # If the links were lost, cuDNN still finds its parts under their short names.
             with contextlib.suppress(OSError):
                 ctypes.CDLL(os.path.join(folder, ALIASES))
+
+
+def _is_incomplete(path: str, file: File) -> bool:
+    with open(path, "rb") as opened:
+        size = opened.seek(0, os.SEEK_END)
+        opened.seek(max(0, size - _TAIL))
+        # Some unpackers first give a file its full size, and one that stops leaves zeros.
+        ends_in_zeros = opened.read() == bytes(_TAIL)
+    if size >= file.size and not ends_in_zeros:
+        return False
+    from ortbundle.runtime.content import content, is_cut_off
+
+    # A smaller file may also have been stripped, and then it still loads.
+    return is_cut_off(path) or (ends_in_zeros and content(path).sha256 != file.sha256)
 
 
 #: Set once, by the runtime hook.

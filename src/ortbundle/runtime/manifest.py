@@ -9,6 +9,8 @@ import os
 from typing import Any, NamedTuple, TypeVar
 
 NAME = "ortbundle.json"
+#: It lies beside every manifest, so it also tells of one that is lost.
+SBOM = "ortbundle.cdx.json"
 SCHEMA = 1
 PROBE = "--ortbundle-probe"
 MAX_BYTES = 4 << 20
@@ -95,6 +97,11 @@ class Manifest(NamedTuple):
         """The codes of the findings that the build accepted."""
         codes = self.settings.get("waive")
         return tuple(codes) if isinstance(codes, list | tuple) else ()
+
+    @property
+    def supplied(self) -> list[str]:
+        """The names of the libraries that the end user is to have."""
+        return [entry.name for entry in self.left_out if entry.reason == SUPPLIED_BY_END_USER]
 
     def dumps(self) -> str:
         return json.dumps({"schema": SCHEMA, **_plain(self)}, indent=1) + "\n"

@@ -23,7 +23,7 @@ def warn(message: str) -> None:
     with contextlib.suppress(Exception):
         if has_console():
             write(sys.stderr, text)
-        else:
+        if not has_console() or _streams_lead_nowhere():
             _append_to_log(text)
 
 
@@ -35,6 +35,13 @@ def debug(message: str) -> None:
 def has_console() -> bool:
     # Windowed apps often put a sink in `sys.stderr` to keep libraries from failing.
     return sys.__stderr__ is not None and sys.stderr is not None
+
+
+def _streams_lead_nowhere() -> bool:
+    """On Linux a windowed app has streams too, and a desktop may open them on the null device."""
+    if sys.platform == "win32":
+        return False
+    return all(os.path.samestat(os.fstat(number), os.stat(os.devnull)) for number in (1, 2))
 
 
 def write(stream: TextIO, text: str) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ortbundle.runtime.fallback import CudaUnavailable
+from ortbundle.runtime import fallback
 from ortbundle.runtime.libraries import Libraries
-from ortbundle.runtime.sessions import Sessions, names_gpu
+from ortbundle.runtime.sessions import CUDA, Sessions, names_gpu
 from ortbundle.runtime.trimmed import Trimmed
 
 # Calls that load the provider when an argument names it or its device. Releases differ in which
@@ -31,6 +31,8 @@ _ALWAYS = (
     "SparseTensor.to_cuda",
     "register_execution_provider_library",
 )
+# The constructor, its fallback and `set_providers` all go through this one private method.
+_CREATE = "InferenceSession._create_inference_session"
 
 _Function = Callable[..., Any]
 
@@ -46,7 +48,7 @@ def apply(ort: ModuleType, libraries: Libraries) -> None:
     def when_named(original: _Function, *args: Any, **kwargs: Any) -> Any:
         # These have no CPU to fall back to.
         if any(map(names_gpu, (*args, *kwargs.values()))) and (problem := sessions.obstacle()):
-            raise CudaUnavailable(problem)
+            raise fallback.CudaUnavailable(problem)
         return original(*args, **kwargs)
 
     def preload_dlls(
@@ -59,20 +61,46 @@ def apply(ort: ModuleType, libraries: Libraries) -> None:
         # Left to itself it would load from `directory`, which was meant for the author's machine.
         if cuda or cudnn:
             libraries.load()
+        if libraries.manifest.supplied:
+            return original(cuda=cuda, cudnn=cudnn, msvc=msvc, directory=directory)
         return original(cuda=False, cudnn=False, msvc=msvc)
 
     for name in ("add_provider", "add_provider_for_devices"):
         _wrap(ort, f"SessionOptions.{name}", trimmed.add_provider)
     for name in ("set_provider_selection_policy", "set_provider_selection_policy_delegate"):
         _wrap(ort, f"SessionOptions.{name}", trimmed.set_policy)
+    _wrap(ort, "SessionOptions.set_provider_selection_policy", sessions.set_policy)
     for name in _WHEN_NAMED:
         _wrap(ort, name, when_named)
     for name in _ALWAYS:
         _wrap(ort, name, always)
     _wrap(ort, "preload_dlls", preload_dlls)
-    # The constructor, its fallback and `set_providers` all go through this one private method.
-    if not _wrap(ort, "InferenceSession._create_inference_session", sessions.create):
+    if not _wrap(ort, _CREATE, sessions.create):
         libraries.load()
+
+
+def only_explain(ort: ModuleType, libraries: Libraries) -> None:
+    """Load nothing, and say why when a session does not get CUDA."""
+
+    def explain() -> None:
+        from ortbundle.runtime import report
+
+        policy = libraries.manifest.settings.get("on-cpu-fallback", "warn")
+        fallback.report(report.stale(libraries), policy)
+
+    def create(
+        original: _Function, session: Any, providers: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        try:
+            original(session, providers, *args, **kwargs)
+        except RuntimeError as error:
+            if "cud" in str(error).lower():
+                explain()
+            raise
+        if CUDA in str(providers) and CUDA not in session.get_providers():
+            explain()
+
+    _wrap(ort, _CREATE, create)
 
 
 def _wrap(module: ModuleType, dotted: str, wrapper: _Function) -> bool:

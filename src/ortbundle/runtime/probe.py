@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ortbundle.runtime import diagnosis, driver, process, sessions
+from ortbundle.runtime import diagnosis, process, sessions
 from ortbundle.runtime.libraries import Libraries
 
 _CUDNN_CHECKS = {
@@ -29,6 +29,7 @@ def run(bundle: Libraries, folder: str) -> int:
         request = json.load(file)
     answer: dict[str, Any] = {}
     bundle.manifest.settings["on-cpu-fallback"] = "silent"
+    bundle.probing = True
 
     def step(name: str, work: Callable[[], object]) -> None:
         _write(folder, {**answer, "step": name})
@@ -59,8 +60,9 @@ def _write(folder: str, answer: dict[str, Any]) -> None:
 
 def _machine(bundle: Libraries, stand_in: str | None) -> dict[str, Any] | None:
     problem = diagnosis.of_machine(bundle.manifest)
-    if stand_in and driver.query() is None:
-        ctypes.CDLL(stand_in)
+    if stand_in and problem and problem.code in ("no-driver", "driver-too-old"):
+        # An old driver is in the process already, and lacks functions that the provider binds.
+        ctypes.CDLL(stand_in, ctypes.RTLD_GLOBAL)
     return problem._asdict() if problem else None
 
 

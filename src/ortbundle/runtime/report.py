@@ -14,9 +14,12 @@ from ortbundle.runtime.libraries import Libraries
 def facts() -> dict[str, Any]:
     bundle = libraries.current
     uses_cuda = bundle is not None and bundle.manifest.target.cuda is not None
+    if bundle:
+        bundle.check(bundle.manifest.files)
     problem = diagnosis.of_files(bundle) if bundle else None
     problem = problem or fallback.told or (_changed(bundle) if bundle and bundle.changes else None)
     problem = problem or diagnosis.of_machine(bundle.manifest if bundle and uses_cuda else None)
+    problem = problem or (diagnosis.of_supplied(bundle.manifest) if bundle else None)
     found = driver.query()
     return {
         "schema": 1,
@@ -32,8 +35,8 @@ def facts() -> dict[str, Any]:
 
 
 def stale(bundle: Libraries) -> Problem:
-    """Say why a folder whose packages have changed did not get CUDA."""
-    return diagnosis.of_machine(None) or _changed(bundle)
+    """Say why a bundle that has stepped aside did not get CUDA."""
+    return diagnosis.of_files(bundle) or diagnosis.of_machine(None) or _changed(bundle)
 
 
 def _changed(bundle: Libraries) -> Problem:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 #: Given their libraries and no usable GPU, 1.18 to 1.22 segfault and older releases raise.
 FIRST_WITHOUT_CRASH = (1, 23)
+_GPU_POLICIES = ("PREFER_GPU", "MAX_PERFORMANCE")
 _GPU_WORDS = {CUDA.lower(), TENSORRT.lower(), "cuda", "gpu"}
 
 
@@ -37,6 +39,7 @@ class Sessions:
     def __init__(self, ort: ModuleType, bundle: Libraries, trimmed: "Trimmed") -> None:
         self._bundle = bundle
         self._trimmed = trimmed
+        self._preferring_gpu: weakref.WeakSet[object] = weakref.WeakSet()
         self._ask_driver_first = crashes_without_gpu(ort)
         # With no driver such a provider fails to load, and ONNX Runtime blames CUDA and cuDNN.
         self._links_driver = sys.platform == "linux" and _release(ort) >= (1, 27)
@@ -50,8 +53,18 @@ class Sessions:
         hopeless = self._links_driver and not driver.is_installed()
         if problem is None and (found := diagnosis.of_machine(self._bundle.manifest, device)):
             # A GPU that the build has no code for takes the session, and fails at its first run.
-            return found if hopeless or self._ask_driver_first or "gpu" in found.facts else None
+            unserved = "gpu" in found.facts and not self._bundle.probing
+            return found if hopeless or self._ask_driver_first or unserved else None
         return problem
+
+    def set_policy(
+        self, original: Callable[..., Any], session_options: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Note the options whose sessions ask for the GPU without naming a provider."""
+        self._preferring_gpu.discard(session_options)
+        if any(getattr(value, "name", "") in _GPU_POLICIES for value in (*args, *kwargs.values())):
+            self._preferring_gpu.add(session_options)
+        return original(session_options, *args, **kwargs)
 
     def create(
         self,
@@ -75,7 +88,12 @@ class Sessions:
             if retry and vars(session).get("_ortbundle_on_gpu"):
                 self._explain(0, "CUDA failed while a model was running")
             session._ortbundle_on_gpu = False
-            return make(providers, options)
+            # Asked first, as the session then swaps the app's options for a copy.
+            by_policy = not names and vars(session).get("_sess_options") in self._preferring_gpu
+            make(providers, options)
+            if by_policy and session.get_providers()[0] == CPU:
+                self._explain(0, "the selection policy found no provider for the GPU")
+            return None
 
         device = _device(providers, options)
         if problem := self.obstacle(device):
@@ -106,8 +124,9 @@ class Sessions:
     def _explain(self, device: int, error: str) -> None:
         from ortbundle.runtime import diagnosis
 
-        problem = diagnosis.of_machine(self._bundle.manifest, device)
-        self._report(problem or diagnosis.unexplained(error))
+        manifest = self._bundle.manifest
+        problem = diagnosis.of_files(self._bundle) or diagnosis.of_machine(manifest, device)
+        self._report(problem or diagnosis.of_supplied(manifest) or diagnosis.unexplained(error))
 
     def _report(self, problem: "Problem") -> None:
         fallback.report(problem, self._bundle.manifest.settings.get("on-cpu-fallback", "warn"))

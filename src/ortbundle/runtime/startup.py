@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from ortbundle.runtime import libraries, manifest, parts, windows
@@ -10,8 +10,6 @@ from ortbundle.runtime.imports import ImportWatcher
 from ortbundle.runtime.output import warn
 
 DOCTOR = "--ortbundle-doctor"
-#: Either tells of a bundle of ours, so that the loss of the manifest does not go unsaid.
-_SIGNS = (manifest.NAME, "ortbundle.cdx.json")
 _CLASSES = "onnxruntime.capi.onnxruntime_inference_collection"
 
 
@@ -20,12 +18,12 @@ def start(root: str) -> None:
     if libraries.current is not None:
         return
     # An app can import this package without having been bundled with CUDA.
-    if not any(os.path.exists(os.path.join(root, name)) for name in _SIGNS):
+    if not any(os.path.exists(os.path.join(root, name)) for name in (manifest.NAME, manifest.SBOM)):
         return
     try:
         bundle = install(root, manifest.read(root))
     except Exception as error:
-        warn(f"the bundled CUDA libraries will not be used: {error}")
+        give_up(root, error)
         if sys.argv[1:2] in ([DOCTOR], [manifest.PROBE]):
             sys.exit(1)
         return
@@ -44,6 +42,7 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
     bundle = libraries.current = libraries.Libraries(root, found)
     bundle.add_search_folders()
     _name_missing_parts(bundle)
+    _name_damaged_bridge(bundle)
     if found.target.cuda is not None:
         site = os.path.dirname(found.packages[0]) if found.packages else ""
         windows.shorten_onnxruntime(os.path.normpath(os.path.join(root, site)))
@@ -51,6 +50,44 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
         for package in found.activate_before:
             watcher.before(package, bundle.load)
     return bundle
+
+
+def step_aside(
+    root: str, target: manifest.Target, settings: dict[str, object], changes: Sequence[str] = ()
+) -> libraries.Libraries:
+    """Load nothing and judge no library: the packages find theirs as they would unaided."""
+    bare = manifest.Manifest(
+        manifest.Target(target.os, target.machine), settings, (), (), (), (), ()
+    )
+    bundle = libraries.current = libraries.Libraries(root, bare, changes)
+
+    def patch(ort: ModuleType) -> None:
+        from ortbundle.runtime import patches
+
+        patches.only_explain(ort, bundle)
+
+    when_imported(patch)
+    return bundle
+
+
+def give_up(root: str, error: Exception) -> None:
+    """Say why at once. Without a manifest, the app's callback and `status` learn of it too."""
+    warn(f"the bundled CUDA libraries will not be used: {error}")
+    if isinstance(error, manifest.ManifestError):
+        target = manifest.Target("windows" if sys.platform == "win32" else sys.platform, "")
+        bundle = step_aside(root, target, {"on-cpu-fallback": "silent"})
+        missing = isinstance(error.__cause__, FileNotFoundError)
+        bundle.faults[manifest.NAME] = libraries.FileFault(missing, str(error))
+
+
+def _name_damaged_bridge(bundle: libraries.Libraries) -> None:
+    """ONNX Runtime opens this file on import, and if it is cut off that ends even a CPU app."""
+    bundle.check(file for file in bundle.manifest.files if "providers_shared" in file.path)
+    if any(not fault.missing for fault in bundle.faults.values()):
+        from ortbundle.runtime import diagnosis
+
+        if problem := diagnosis.of_files(bundle):
+            warn(f"{problem.message} {problem.fix} ({problem.code})")
 
 
 def _name_missing_parts(bundle: libraries.Libraries) -> None:

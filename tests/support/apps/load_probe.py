@@ -41,7 +41,7 @@ def subclass():
 
 
 def preload():
-    ort.preload_dlls(directory="/a/folder/on/the/authors/machine")
+    ort.preload_dlls(directory=os.environ.get("APP_CUDA", "/a/folder/on/the/authors/machine"))
     return on_cpu()
 
 
@@ -80,6 +80,12 @@ def with_callback():
     made = threads()
     print("status:", json.dumps(runtime.status()))
     return made
+
+
+def prefer_gpu():
+    options = ort.SessionOptions()
+    options.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.PREFER_GPU)
+    return ort.InferenceSession(MODEL, options)
 
 
 def second_gpu():
