@@ -49,6 +49,11 @@ def cutting_off(pattern):
     return spoil
 
 
+def deleting_the_libraries(environment):
+    environment.install(*RELEASES["1.32"])
+    shutil.rmtree(environment.site / "nvidia")
+
+
 CASES = {
     "no nvidia wheels": (installing(GPU_12), "wheels-missing", "1.26.0"),
     "none for a provider that loads by name": (installing(GPU_13), "wheels-missing", "1.32.0"),
@@ -68,6 +73,8 @@ CASES = {
         "1.26.0",
     ),
     "library cut off": (cutting_off("nvidia/cudnn/*/*cudnn_cnn*"), "wheel-damaged", "1.26.0"),
+    "libraries deleted": (deleting_the_libraries, "wheel-damaged", "1.32.0"),
+    "NumPy 2 on 1.17": (installing("onnxruntime-gpu==1.17.1"), "numpy-too-new", "1.17.1"),
     "module cut off": (cutting_off("onnxruntime/capi/*pybind11*"), "wheel-damaged", "1.26.0"),
     "CPU wheel too": (installing(GPU_12, "onnxruntime"), "mixed-onnxruntime", "1.26.0"),
     "CPU wheel removed": (
@@ -108,8 +115,8 @@ def paste(label, message):
 @pytest.mark.parametrize("case", CASES)
 def test_printed_command_cures_the_environment_and_keeps_the_release(scratch, case):
     spoil, code, release = CASES[case]
-    if case == "CUDA 11 on 12" and sys.version_info >= (3, 13):
-        pytest.skip("1.18 has no wheel for this Python")
+    if release.startswith(("1.17", "1.18")) and sys.version_info >= (3, 13):
+        pytest.skip("this release has no wheel for this Python")
     environment = Environment.create(scratch / "my env")
     spoil(environment)
     message = doctor(environment, 1).stdout

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support import real
+from support import real, stand_ins
 from support.bundles import cut_off, replaced
 from support.prerequisites import tool
 from support.verdicts import verify
@@ -71,3 +71,18 @@ def test_plain_pyinstaller_lacks_cublaslt(real_bundle):
 def test_collect_all_fails_for_its_own_reason(session_scratch, scratch, release, code, library):
     bundle = real.freeze(real.machines(release, session_scratch), "collect-all", scratch)
     assert library in verify(bundle.folder, status=1).errors[code]
+
+
+@pytest.mark.parametrize(
+    ("release", "driver", "said"),
+    [
+        ("1.32", {"version": "470.82", "cuda": 11040}, "is too old"),
+        ("1.26", {"gpus": (61,)}, "has no code for"),
+    ],
+)
+def test_unfit_stand_in_driver_on_the_library_path_is_seen_and_is_no_fault_of_the_bundle(
+    real_bundle, tmp_path, release, driver, said
+):
+    env = {**os.environ, "LD_LIBRARY_PATH": str(stand_ins.driver(tmp_path, **driver))}
+    verdict = verify(real_bundle(release).folder, env=env)
+    assert verdict["level"] == "load" and said in verdict["stopped"]

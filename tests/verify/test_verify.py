@@ -4,14 +4,16 @@ Their provider is no real one, so a sound bundle here gets past the closure and 
 """
 
 import os
+import platform
+import re
 import shutil
 import stat
 
 import pytest
 
-from support import stand_ins
-from support.bundles import ANALYSIS, FOLDER, out_of_reach, project, replaced
-from support.environments import RELEASES, Environment
+from support import folders, stand_ins
+from support.bundles import ANALYSIS, FOLDER, out_of_reach, probe, project, replaced, run_bare
+from support.environments import Environment
 from support.process import ortbundle
 from support.verdicts import assert_each_spoiled_file_is_named, verify
 
@@ -93,6 +95,23 @@ def test_damaged_manifest_is_a_finding(bundle):
         assert "is damaged" in verify(bundle, status=1).errors["manifest-unreadable"]
 
 
+def test_lost_manifest_is_named(bundle):
+    (bundle / "_internal/ortbundle.json").unlink()
+    assert "ortbundle.json" in verify(bundle, status=1).errors["file-missing"]
+
+
+def test_lost_file_of_the_app_itself_is_named(bundle):
+    (bundle / "_internal/model.onnx").unlink()
+    findings = {finding["code"]: finding for finding in verify(bundle, status=1)["findings"]}
+    assert findings["app-file-missing"]["details"] == ["_internal/model.onnx"]
+
+
+def test_lost_program_is_an_error_from_any_host(bundle, monkeypatch):
+    (bundle / "app").unlink()
+    monkeypatch.setattr(platform, "machine", lambda: "another")
+    assert "no program here" in folders.verify(bundle, status=1).errors["probe-failed"]
+
+
 def test_one_file_program_is_verified_by_what_it_holds(miniature, scratch):
     project(scratch, ANALYSIS + 'EXE(PYZ(a.pure), a.scripts, a.binaries, a.datas, name="app")')
     miniature.run("ortbundle", "build", "app.spec", "--no-verify", cwd=scratch)
@@ -131,17 +150,25 @@ def test_foreign_folder_without_a_provider_fails(foreign, provider, code):
 
 
 def test_waiving_the_wheels_lets_the_end_user_supply_cuda(real_site, scratch):
-    environment = Environment.create(
-        scratch / "env", RELEASES["1.26"][0].replace("[cuda,cudnn]", "")
-    )
+    environment = Environment.create(scratch / "env", "onnxruntime-gpu==1.22.0")
     project(scratch)
     result = environment.run(
         "ortbundle", "build", "app.spec", "--waive", "wheels-missing", cwd=scratch
     )
     assert "the end user is to supply libraries" in result.stdout
-    folders = real_site("1.26", "linux").glob("nvidia/*/lib")
+    theirs = list(real_site("1.26", "linux").glob("nvidia/*/lib"))
+    program, driver = scratch / "dist/app/app", stand_ins.driver(scratch / "driver")
     with out_of_reach(environment.root):
-        verify(scratch / "dist/app", "--require=load", *(f"--path={f}" for f in folders))
+        verify(program, "--require=load", *(f"--path={f}" for f in theirs))
+        told = probe(program, "session", library_path=[driver]).output
+        assert re.search(r"libcublas\.so\.12.*CUDA 12 and cuDNN 9.*\(library-missing\)", told, re.S)
+        report = run_bare(program, "--ortbundle-doctor", library_path=[driver]).stdout
+        assert "(library-missing)" in report
+        report = run_bare(program, "--ortbundle-doctor", library_path=[driver, *theirs]).stdout
+        assert "cudnn/lib/libcudnn.so.9" in report and "problem: none found" in report
+        cudnn = next(folder for folder in theirs if folder.parent.name == "cudnn")
+        loaded = probe(program, "preload", env={"APP_CUDA": str(cudnn)})["libraries"]
+        assert str(cudnn / "libcudnn.so.9") in loaded
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,16 @@ def write_listing(output: Path, contents: Path) -> None:
             new.write_bytes(text)
 
 
+def read_listing(contents: Path) -> set[str]:
+    """Return nothing where there is no listing, or a damaged one."""
+    try:
+        return {
+            path for path in json.loads((contents / LISTING).read_bytes()) if isinstance(path, str)
+        }
+    except (OSError, ValueError, TypeError, RecursionError):
+        return set()
+
+
 def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list[str]:
     if _is_link(output) or not output.exists():
         return []
@@ -51,8 +61,7 @@ def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list
         return [] if is_frozen(output) else [output.name]
     files = sorted(_files(output))
     for home in holding(output, LISTING):
-        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
-            made = set(json.loads((home / LISTING).read_bytes()))
+        if made := read_listing(home):
             return [path for path in files if path not in made]
     # Plain PyInstaller leaves no listing. Its part is the contents folder and the programs, and
     # where the contents are at the top, what this build would put there too.

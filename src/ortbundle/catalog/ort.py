@@ -13,13 +13,22 @@ GPU_WHEEL = "onnxruntime-gpu"
 #: version numbers built for another major, so a provider's real needs come from its imports.
 RELEASES_FOR_CUDA = {11: "<1.19", 12: ">=1.23,<1.27", 13: ">=1.28"}
 
+#: Earlier releases were compiled against NumPy 1, and 1.17 does not tell the installer so.
+FIRST_FOR_NUMPY_2 = (1, 19)
+
 # A provider that does not link cuDNN leaves no trace of its major in the import tables.
 _CUDNN_WHEN_LOADED_BY_NAME = 9
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """Return the major and the minor, or nothing for a text that has no version."""
+    found = re.search(r"(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else ()
+
+
 def cuda_on_pypi(version: str) -> int:
     """Return the CUDA major of a release on PyPI, for advice where there is no provider to read."""
-    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    release = release_of(version)
     return 11 if release < (1, 19) else 12 if release < (1, 27) else 13
 
 

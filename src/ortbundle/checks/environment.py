@@ -48,6 +48,7 @@ def examine(environment: Environment) -> Examination:
         *_mixed_flavours(environment),
         *_cudnn_conflict(environment, closure),
         *_absent_libraries(environment, closure, spoiled),
+        *_wrong_numpy(environment),
     ]
     fix = spell(repair.keeping_release(environment, closure, spoiled))
     findings = [finding if finding.fix else replace(finding, fix=fix) for finding in findings]
@@ -119,6 +120,12 @@ def _required_by(wheel: Wheel) -> Iterator[str]:
                 requirement = Requirement(line)
                 if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
                     yield canonicalize_name(requirement.name)
+
+
+def _wrong_numpy(environment: Environment) -> Iterator[Finding]:
+    if numpy := repair.numpy_too_new(environment):
+        message = f"{_release(environment)} was built for NumPy 1, and fails to import with {numpy}"
+        yield Finding("numpy-too-new", "error", message)
 
 
 def _cudnn_conflict(environment: Environment, closure: Closure) -> Iterator[Finding]:

@@ -40,7 +40,12 @@ def keeping_release(environment: Environment, closure: Closure, spoiled: Iterabl
         if wheel == environment.gpu_wheel or (wheel.cuda is not None and wheel.cuda == stack.cuda)
     }
     for requirement in _requirements(wanted, stack, environment.wheels):
-        install[requirement.partition("==")[0]] = requirement
+        name = requirement.partition("==")[0]
+        install[name] = requirement
+        # No edge led to this one, as what loads it is gone too.
+        spoiled |= {w for w in installed if w.name == name and _has_lost_files(w)}
+    if numpy_too_new(environment):
+        install["numpy"] = "numpy<2"
     return Repair(tuple(sorted(wheel.name for wheel in spoiled)), tuple(install.values()))
 
 
@@ -82,6 +87,17 @@ def changing_release(
         *_requirements(names, stack, environment.wheels),
     ]
     return Repair((*uninstall, *(wheel.name for wheel in clashing)), tuple(install))
+
+
+def numpy_too_new(environment: Environment) -> Wheel | None:
+    """Return the NumPy that keeps `import onnxruntime` from working, if that is so."""
+    numpy, gpu = environment.wheels.get("numpy"), environment.gpu_wheel
+    old = environment.package and gpu and ort.release_of(gpu.version) < ort.FIRST_FOR_NUMPY_2
+    return numpy if old and numpy and not numpy.version.startswith("1.") else None
+
+
+def _has_lost_files(wheel: Wheel) -> bool:
+    return not all(file.path.exists() for file in wheel.libraries)
 
 
 def installed_cuda(wheels: Wheels) -> list[int]:

@@ -1,7 +1,6 @@
 """Leave out what the settings `models` and `exclude` can do without, and say what more could go."""
 
 import difflib
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -85,8 +84,7 @@ def _savings(
 
 def _newer_release(needs: Needs) -> str:
     version = next(f.version for name, f in needs.files.items() if ort.is_provider(name, "cuda"))
-    newer = tuple(map(int, re.findall(r"\d+", version)[:2])) > operators.CHECKED_UP_TO
-    return version if newer else ""
+    return version if ort.release_of(version) > operators.CHECKED_UP_TO else ""
 
 
 def _needed(needs: Needs, refused: set[str], cut: set[str]) -> Finding:

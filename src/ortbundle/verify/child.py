@@ -1,6 +1,7 @@
 """Run a bundle's probe in a child process that inherits as little as it can."""
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -10,6 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from ortbundle.catalog import system
+from ortbundle.verify import stand_in
 
 _LOG_BYTES = 4000
 # What a process cannot start without, and which GPUs this user may use.
@@ -24,6 +28,8 @@ class Run:
     failure: str
     #: The last lines that it printed.
     log: tuple[str, ...]
+    #: What to do about `failure`, where the way of ending tells.
+    advice: str = ""
 
 
 def run_probe(
@@ -34,7 +40,8 @@ def run_probe(
     timeout: float,
 ) -> Run:
     (scratch / "request.json").write_text(json.dumps(request), encoding="utf-8")
-    ending = _run([*command, str(scratch)], scratch, _scrubbed(scratch, folders), timeout)
+    env = _scrubbed(scratch, (*folders, *_driver_on_the_path(scratch)))
+    ending, advice = _run([*command, str(scratch)], scratch, env, timeout)
     answer: dict[str, Any] = {"step": "start"}
     with contextlib.suppress(OSError, ValueError, TypeError):
         answer |= json.loads((scratch / "answer.json").read_bytes())
@@ -43,7 +50,21 @@ def run_probe(
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
         # On Windows, ONNX Runtime logs in UTF-16 between Python's narrow lines.
         lines = log.read().replace(b"\0", b"").decode(errors="replace").splitlines()
-    return Run(answer, failure, tuple(line for line in lines if line.strip())[-6:])
+    return Run(answer, failure, tuple(line for line in lines if line.strip())[-6:], advice)
+
+
+def _driver_on_the_path(scratch: Path) -> list[Path]:
+    """Containers and NixOS put the driver on LD_LIBRARY_PATH. Only its own files are taken over."""
+    entries = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    home = next((Path(e) for e in entries if os.path.isfile(Path(e, stand_in.NAME))), None)
+    if home is None or sys.platform != "linux":
+        return []
+    gathered = scratch / "driver"
+    gathered.mkdir()
+    for path in home.glob("*"):
+        if system.is_driver(path.name):
+            (gathered / path.name).symlink_to(path.absolute())
+    return [gathered]
 
 
 def _scrubbed(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:
@@ -61,7 +82,7 @@ def _scrubbed(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:
     return env
 
 
-def _run(command: list[str], scratch: Path, env: dict[str, str], timeout: float) -> str:
+def _run(command: list[str], scratch: Path, env: dict[str, str], timeout: float) -> tuple[str, str]:
     with (scratch / "log").open("wb") as log:
         try:
             child = subprocess.Popen(
@@ -74,15 +95,21 @@ def _run(command: list[str], scratch: Path, env: dict[str, str], timeout: float)
                 start_new_session=True,
             )
         except OSError as error:
-            return f"it cannot be started ({error.strerror})"
+            advice = "let it be executed, and copy the bundle with a tool that keeps modes"
+            return f"it cannot be started ({error.strerror})", advice * (
+                error.errno == errno.EACCES
+            )
         try:
             status = child.wait(timeout)
         except subprocess.TimeoutExpired:
-            return f"it was stopped after {timeout:g} s"
+            return (
+                f"it was stopped after {timeout:g} s",
+                "on a slow machine, give a longer --timeout",
+            )
         finally:
             if child.returncode is None:
                 _end(child)
-    return f"it died of signal {-status}" if status < 0 else f"it exited with status {status}"
+    return f"it died of signal {-status}" if status < 0 else f"it exited with status {status}", ""
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:

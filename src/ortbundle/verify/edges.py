@@ -14,7 +14,6 @@ from ortbundle.checks.dependencies import check_dependencies
 from ortbundle.closure import Closure, Library, Scope, walk
 from ortbundle.findings import Finding
 from ortbundle.loader import Search
-from ortbundle.runtime.manifest import SUPPLIED_BY_END_USER
 from ortbundle.verify.subject import Subject
 
 VENDOR = "run 'ortbundle vendor' on the folder"
@@ -73,7 +72,8 @@ def judge(
     names = {path.rpartition("/")[2] for path in reported}
     at_fault = names - {path.rpartition("/")[2] for path in accepted}
     left_out = subject.manifest.left_out if subject.manifest else ()
-    supplied = {e.name for e in left_out if e.trimmed or e.reason == SUPPLIED_BY_END_USER}
+    supplied = {entry.name for entry in left_out if entry.trimmed}
+    supplied.update(subject.manifest.supplied if subject.manifest else ())
     stranded: dict[str, Path] = {}
     rest = []
     for library in closure.libraries:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ortbundle.bundle.output import read_listing
 from ortbundle.catalog import nvidia, system
 from ortbundle.findings import Finding
 from ortbundle.runtime.content import content
-from ortbundle.runtime.manifest import File, Manifest
-from ortbundle.text import megabytes
+from ortbundle.runtime.manifest import NAME, SBOM, File, Manifest
+from ortbundle.text import first_few, megabytes
 from ortbundle.verify.subject import Subject
 
 _AGAIN = "unpack, copy, build or vendor the bundle again"
@@ -73,6 +74,30 @@ def links(contents: Path, manifest: Manifest) -> Iterator[Finding]:
             "symbolic links were lost, so an end user's own copies could load",
             "copy and ship the bundle with a tool that keeps links, such as tar",
             tuple(broken),
+        )
+
+
+def lost(subject: Subject) -> Iterator[Finding]:
+    """Name what is gone apart from the vendored files and links, which the manifest answers for."""
+    contents, described = subject.contents, subject.manifest
+    if os.path.isfile(contents / SBOM) and not os.path.lexists(contents / NAME):
+        message = f"{NAME} is missing, so the app does not load its libraries"
+        yield Finding("file-missing", "error", message, _AGAIN)
+    vendored = [file.path for file in described.files] if described else []
+    vendored += [link.path for link in described.links] if described else []
+    judged = {contents / path for path in (NAME, *vendored)}
+    gone = [
+        path
+        for path in sorted(read_listing(contents))
+        if subject.top / path not in judged and not os.path.lexists(subject.top / path)
+    ]
+    if gone:
+        yield Finding(
+            "app-file-missing",
+            "warning",
+            "files that the build made are gone, and the app may need them",
+            f"unless they were removed on purpose, {_AGAIN}",
+            first_few(gone),
         )
 
 

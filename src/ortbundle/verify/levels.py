@@ -12,6 +12,7 @@ from ortbundle.checks.demands import Demands, check_targets, demands_of
 from ortbundle.checks.host import check_host
 from ortbundle.checks.models import check_models
 from ortbundle.checks.operators import not_confirmed
+from ortbundle.checks.releases import unguarded_crash
 from ortbundle.closure import Closure
 from ortbundle.findings import Finding, has_errors, waived
 from ortbundle.freeze import archive
@@ -87,7 +88,7 @@ class _Climb:
         if subject.manifest:
             faulty = files.against_manifest(subject.contents, subject.manifest)
             self._add(*faulty.values(), *files.links(subject.contents, subject.manifest))
-        self._add(*files.unwanted(subject))
+        self._add(*files.lost(subject), *files.unwanted(subject))
         provider = subject.provider
         if provider is None:
             if not any("providers_cuda" in path for path in faulty):
@@ -99,6 +100,8 @@ class _Climb:
         self._add(*edges.judge(subject, closure, faulty, accepted), *edges.launchers(subject))
         if not subject.runtimes:
             self._add(_no_runtime(subject))
+        if not (subject.manifest and subject.manifest.probe):
+            self._add(*unguarded_crash(subject.binaries))
         self._add(*check_host(subject.contents, subject.binaries))
         self._add(*check_models(subject.contents, self.request.named_models, self.request.project))
         self._add(*models.refused(self.request.models, subject.manifest))
@@ -123,15 +126,15 @@ class _Climb:
         if subject.manifest is None or subject.manifest.probe != manifest.PROBE:
             verdict.stopped = "the folder has no probe of ortbundle's, and nothing else is executed"
             return
-        if not runs_here(provider):
-            verdict.stopped = f"loading it takes {provider.os.title()} on {provider.machine}"
-            return
         hooked = filter(archive.has_runtime_hook, subject.programs)
         program = subject.interpreter or next(hooked, None)
         if program is None:
             message = "no program here has ortbundle's runtime hook, which loads the libraries"
             fix = "verify the app's whole folder, with its program in it"
             self._add(Finding("probe-failed", "error", message, fix))
+            return
+        if not runs_here(provider):
+            verdict.stopped = f"loading it takes {provider.os.title()} on {provider.machine}"
             return
 
         progress(f"running the probe in {program.name}")
@@ -142,7 +145,7 @@ class _Climb:
         run = child.run_probe(command, questions, scratch, request.folders, request.timeout)
         if "outside" in run.answer:
             run.answer["outside"] = [p for p in run.answer["outside"] if not self._supplied(p)]
-        failures = list(running.judge_load(subject, closure, run, scratch))
+        failures = list(running.judge_load(subject, closure, run, scratch, request.folders))
         self._add(*failures)
         if failures:
             return

@@ -52,7 +52,9 @@ def request(
     }
 
 
-def judge_load(subject: Subject, closure: Closure, run: Run, scratch: Path) -> Iterator[Finding]:
+def judge_load(
+    subject: Subject, closure: Closure, run: Run, scratch: Path, folders: Sequence[Path]
+) -> Iterator[Finding]:
     answer = run.answer
     errors = {step: text for step, text in answer.get("errors", {}).items() if step != "compute"}
     if outside := answer.get("outside"):
@@ -64,9 +66,8 @@ def judge_load(subject: Subject, closure: Closure, run: Run, scratch: Path) -> I
             tuple(outside),
         )
     if run.failure and answer["step"] != "compute":
-        yield Finding(
-            "probe-failed", "error", f"the probe failed: {run.failure}", _REBUILD, run.log
-        )
+        message = f"the probe failed: {run.failure}"
+        yield Finding("probe-failed", "error", message, run.advice or _REBUILD, run.log)
         return
 
     failures = [f"{step}: {text}" for step, text in errors.items()]
@@ -78,14 +79,16 @@ def judge_load(subject: Subject, closure: Closure, run: Run, scratch: Path) -> I
         failures.append(f"NVRTC cannot compile a kernel: status {answer['nvrtc']}")
     provider = answer.get("provider")
     if provider and not provider["tried"]:
-        failures += _unresolved(subject, closure.roots[0], scratch)
+        failures += _unresolved(subject, closure.roots[0], scratch, folders)
     elif provider and not provider["loaded"]:
         failures += ["ONNX Runtime cannot load the CUDA provider:", *run.log]
     if failures:
         yield Finding("load-failed", "error", "the bundle does not load", _REBUILD, tuple(failures))
 
 
-def _unresolved(subject: Subject, provider: Binary, scratch: Path) -> list[str]:
+def _unresolved(
+    subject: Subject, provider: Binary, scratch: Path, folders: Sequence[Path]
+) -> list[str]:
     """Have glibc bind the provider's symbols without running its initialiser, which would crash.
 
     On Windows, the closure level has compared every import with the exports already.
@@ -97,8 +100,12 @@ def _unresolved(subject: Subject, provider: Binary, scratch: Path) -> list[str]:
     gathered.mkdir()
     for file in subject.manifest.files:
         (gathered / Path(file.path).name).symlink_to(subject.contents / file.path)
+    search = [gathered.name]
+    for number, folder in enumerate(folders):
+        (scratch / f"path-{number}").symlink_to(folder)
+        search.append(f"path-{number}")
     env = {
-        "LD_LIBRARY_PATH": "gathered",
+        "LD_LIBRARY_PATH": ":".join(search),
         "LD_PRELOAD": ort.provider_file("shared", windows=False),
         "PATH": os.defpath,
     }

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from ortbundle.binary import Binary, UnreadableBinary, read
 from ortbundle.binary.folder import read_folder
-from ortbundle.bundle.contents import VENDORS_MARK, app_below, by_pyinstaller, find, subfolders
+from ortbundle.bundle.contents import (
+    VENDORS_MARK,
+    app_below,
+    by_pyinstaller,
+    find,
+    holding,
+    subfolders,
+)
 from ortbundle.bundle.folder.survey import programs_among, runtimes_among
 from ortbundle.catalog import ort
 from ortbundle.findings import BadInput
@@ -97,6 +104,12 @@ def _around(program: Path) -> Path:
 
 
 def _contents(top: Path, given: Path) -> Path:
+    homes = holding(top, manifest.NAME)
+    if top not in homes and len(homes) > 1:
+        named = archive.contents_name(given) if given.is_file() else None
+        if named and top / named in homes:
+            return top / named
+        raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {homes[0]}")
     if found := find(top):
         return found
     if other := next(filter(find, subfolders(top)), None):

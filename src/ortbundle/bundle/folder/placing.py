@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +16,11 @@ from ortbundle.bundle.folder.survey import Folder, inherited_rpath, own_search_p
 from ortbundle.bundle.notices import check_licences
 from ortbundle.catalog import ort
 from ortbundle.checks.msvc import release, spell
+from ortbundle.checks.releases import unguarded_crash
 from ortbundle.findings import Fault, Finding, has_errors, waived
 from ortbundle.plan import Plan, PlannedFile, msvc
 from ortbundle.runtime import packages
 from ortbundle.runtime.manifest import PROBE, Link
-from ortbundle.runtime.sessions import FIRST_WITHOUT_CRASH
 from ortbundle.settings import Settings
 
 
@@ -260,21 +259,5 @@ def _about_folder(folder: Folder, plan: Plan) -> Iterator[Finding]:
             "if it runs no other models, and without cuDNN gives the provider enable_cudnn=0, "
             "add --waive trimming-unguarded",
         )
-    version = _release(folder, plan)
-    if version and version < FIRST_WITHOUT_CRASH:
-        yield Finding(
-            "crashes-without-driver",
-            "warning",
-            f"with these libraries and no NVIDIA driver, ONNX Runtime {spell(version)} crashes "
-            "or raises when it is asked for CUDA",
-            "use 1.23 or newer, or have the program look for the driver first",
-        )
-
-
-def _release(folder: Folder, plan: Plan) -> tuple[int, ...]:
-    runtime = folder.runtime
-    clues = [file.version for file in plan.files if ort.is_provider(file.name, "cuda")]
-    clues += [name for name in runtime.exports if isinstance(name, str) and "VERS_" in name]
-    matches = (re.search(r"(\d+)\.(\d+)", clue) for clue in clues)
-    unnamed = (runtime.file_version or ())[:2]
-    return next(((int(m[1]), int(m[2])) for m in matches if m), unnamed)
+    provider = next(file for file in plan.files if ort.is_provider(file.name, "cuda"))
+    yield from unguarded_crash(folder.binaries, provider.version)
