@@ -210,3 +210,17 @@ def test_keep_takes_the_names_that_exclude_takes(site):
     assert trimmed(site.plan("MatMul", keep="cufft")) == CUDNN
     assert "libnvblas.so.12" in [entry.name for entry in site.plan().left_out]
     assert "libnvblas.so.12" in [file.name for file in site.plan(keep="nvblas").files]
+
+
+def test_keep_that_keeps_nothing_is_told(site, tmp_path):
+    leaked = {"libcusparse.so.12": stand_ins.library(tmp_path / "libcusparse.so.12")}
+
+    def told(keep, collected=leaked, **settings):
+        findings = site.plan(keep=keep, collected=collected, **settings).findings
+        return [str(finding) for finding in findings if finding.code == "keep-matches-nothing"]
+
+    (warning,) = told(["nvbals", "nvblas", "cusparse", "libcudart*", "*providers_shared*"])
+    assert warning.startswith("warning") and warning.endswith("did you mean 'nvblas'?")
+    assert told("nvbals", waive="keep-matches-nothing")[0].startswith("note")
+    # Before the analysis, nobody knows what it will find.
+    assert told("cusparse", collected=None) == []

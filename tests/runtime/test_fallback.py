@@ -86,6 +86,16 @@ def test_error_raises_and_silent_says_nothing(real_bundle):
         assert "CudaUnavailable: This app cannot use the GPU. This computer has no NVIDIA" in log
 
 
+@pytest.mark.parametrize("way", ["one_string", "pairs_from_json", "too_few_options"])
+def test_request_that_onnxruntime_refuses_is_no_silent_way_to_the_cpu(bundle, tmp_path, way):
+    """With a stand-in driver and its GPU, so that nothing else is in the way."""
+    path = [stand_ins.driver(tmp_path)]
+    assert_runs_on_the_cpu_with_one_message(bundle, "providers-refused", way, library_path=path)
+    with with_settings(bundle.contents, on_cpu_fallback="error"):
+        log = run_bare(bundle.program, way, library_path=path, status=1).stderr
+    assert "CudaUnavailable: This app cannot use the GPU. ONNX Runtime refused" in log
+
+
 def test_dialog_goes_to_the_desktops_own_program_once(bundle, tmp_path):
     zenity = tmp_path / "zenity"
     zenity.write_text(f'#!/bin/sh\necho "[$LD_LIBRARY_PATH] $*" >> {tmp_path}/shown\n')

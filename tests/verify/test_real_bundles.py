@@ -39,6 +39,8 @@ def test_level_that_is_required_and_not_reached_fails_with_the_reason(real_bundl
     verdict = verify(real_bundle("1.32").folder, "--require", "compute", status=1)
     assert verdict["level"] == "load"
     assert "no NVIDIA driver" in verdict.errors["level-not-reached"]
+    waiving = ("--require", "compute", "--waive", "level-not-reached")
+    assert verify(real_bundle("1.32").folder, *waiving)["level"] == "load"
 
 
 def test_spoiled_files_are_named_with_who_loads_them(real_bundle):

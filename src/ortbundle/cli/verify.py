@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from ortbundle.cli import console
-from ortbundle.findings import BadInput, Finding, has_errors
+from ortbundle.findings import BadInput, Finding, has_errors, waived
 from ortbundle.settings import Settings
 from ortbundle.text import printable
 from ortbundle.verify import LEVELS, Request, Verdict, verify
@@ -23,17 +23,17 @@ examples:
 
 def run(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    verdict = verify(_request(options), console.Progress())
+    request = _request(options)
+    verdict = verify(request, console.Progress())
     if options.require and LEVELS.index(verdict.level) < LEVELS.index(options.require):
-        verdict.findings.append(
-            Finding(
-                "level-not-reached",
-                "error",
-                f"the level {options.require} is required, and was not reached",
-                "correct that, or verify on a machine that can go further",
-                (verdict.stopped,),
-            )
+        short = Finding(
+            "level-not-reached",
+            "error",
+            f"the level {options.require} is required, and was not reached",
+            "correct that, or verify on a machine that can go further",
+            (verdict.stopped,),
         )
+        verdict.findings += waived([short], request.waive)
     if options.json:
         report = {
             "schema": 1,

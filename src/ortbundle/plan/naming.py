@@ -1,6 +1,8 @@
 """The names by which the settings `keep` and `exclude` may speak of a library."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 from ortbundle.catalog import nvidia, operators, users
 
@@ -16,3 +18,10 @@ def names_of(file_name: str) -> list[str]:
 
 def is_named(file_name: str, patterns: tuple[str, ...]) -> bool:
     return any(users.matches(name, patterns) for name in names_of(file_name))
+
+
+def advice_for(pattern: str, file_names: Iterable[str]) -> str:
+    """Return the fix for a pattern that names none of these libraries."""
+    names = [name for file_name in file_names for name in names_of(file_name)]
+    nearest = difflib.get_close_matches(pattern, names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else "--dry-run lists the libraries"

@@ -14,7 +14,7 @@ from ortbundle.environment import Environment
 from ortbundle.findings import Fault, Finding, has_errors, waived
 from ortbundle.plan import msvc
 from ortbundle.plan.model import Plan, PlannedFile
-from ortbundle.plan.naming import is_named
+from ortbundle.plan.naming import advice_for, is_named
 from ortbundle.plan.needs import Needs
 from ortbundle.plan.trimming import trim
 from ortbundle.plan.users import Users
@@ -36,7 +36,27 @@ def make_plan(
         plan = _with_cuda(environment, settings, collected or {})
     else:
         plan = _without_cuda(environment, settings)
-    return replace(msvc.with_runtime(plan, environment), wheels=environment.wheels)
+    plan = replace(msvc.with_runtime(plan, environment), wheels=environment.wheels)
+    if collected is None:
+        return plan
+    idle = waived(_keeping_nothing(plan, environment, collected), settings.waive)
+    return replace(plan, findings=(*plan.findings, *idle))
+
+
+def _keeping_nothing(
+    plan: Plan, environment: Environment, collected: Mapping[str, Path]
+) -> Iterator[Finding]:
+    """Only a warning: one project's settings serve its builds for Linux and for Windows."""
+    names = [file.name for file in plan.files] + [path.name for path in environment.native_files]
+    names += map(posixpath.basename, collected)
+    for pattern in plan.settings.keep:
+        if not any(is_named(name, (pattern,)) for name in names):
+            yield Finding(
+                "keep-matches-nothing",
+                "warning",
+                f"the setting keep has {pattern!r}, which is none of the app's libraries",
+                advice_for(pattern, (*names, *(entry.name for entry in plan.left_out))),
+            )
 
 
 def _with_cuda(environment: Environment, settings: Settings, collected: Mapping[str, Path]) -> Plan:

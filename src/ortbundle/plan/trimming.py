@@ -1,6 +1,5 @@
 """Leave out what the settings `models` and `exclude` can do without, and say what more could go."""
 
-import difflib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from ortbundle.checks.operators import not_confirmed, operators_of
 from ortbundle.environment import Environment
 from ortbundle.findings import Fault, Finding, waived
 from ortbundle.plan.model import Saving
-from ortbundle.plan.naming import is_named, names_of
+from ortbundle.plan.naming import advice_for, is_named
 from ortbundle.plan.needs import Needs
 from ortbundle.runtime.manifest import LeftOut
 from ortbundle.settings import Settings
@@ -107,13 +106,11 @@ def _unmatched(needs: Needs, settings: Settings, environment: Environment) -> It
     installed = [file.name for file in environment.wheels.vendor_files]
     for pattern in settings.exclude:
         if not any(is_named(name, (pattern,)) for name in (*needs.files, *installed)):
-            names = [name for file in needs.files.values() for name in names_of(file.name)]
-            nearest = difflib.get_close_matches(pattern, names, n=1)
             yield Finding(
                 "exclude-matches-nothing",
                 "error",
                 f"the setting exclude has {pattern!r}, which is none of the vendored libraries",
-                f"did you mean {nearest[0]!r}?" if nearest else "--dry-run lists the libraries",
+                advice_for(pattern, (file.name for file in needs.files.values())),
             )
 
 

@@ -106,6 +106,13 @@ def unexplained(error: str) -> Problem:
     return Problem("cuda-failed", message, fix, {"error": error})
 
 
+def refused(error: str) -> Problem:
+    """The app's `providers` or their options are malformed, such as a string for a list."""
+    message = "ONNX Runtime refused the providers that the app asks for."
+    fix = f"Send this to the app's author: {error.strip()}"
+    return Problem("providers-refused", message, fix, {"error": error})
+
+
 def _support(gpus: tuple[GpuSupport, ...], sm: int) -> GpuSupport | None:
     """Return nothing for a GPU that lies between the listed ones: better to try than to guess."""
     by_sm = {entry.sm: entry for entry in gpus}

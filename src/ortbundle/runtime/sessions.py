@@ -76,9 +76,15 @@ class Sessions:
         **kwargs: Any,
     ) -> None:
         def make(providers: Any, options: Any) -> None:
-            original(session, *self._trimmed.with_options(providers, options), *args, **kwargs)
+            try:
+                original(session, *self._trimmed.with_options(providers, options), *args, **kwargs)
+            except (ValueError, RuntimeError) as error:
+                # After these two, ONNX Runtime may come back here for the CPU.
+                session._ortbundle_refusal = "cuda" in str(providers).lower() and str(error)
+                raise
 
         names, options = _names(providers), provider_options
+        refusal = vars(session).pop("_ortbundle_refusal", None)
         # Also where there is no GPU, so that the app's author meets the error before a user does.
         if any(map(names_gpu, names)) or (not names and self._trimmed.is_marked(session)):
             self._trimmed.admit(session)
@@ -91,6 +97,10 @@ class Sessions:
             # Asked first, as the session then swaps the app's options for a copy.
             by_policy = not names and vars(session).get("_sess_options") in self._preferring_gpu
             make(providers, options)
+            if retry and refusal:
+                from ortbundle.runtime import diagnosis
+
+                self._report(diagnosis.refused(refusal))
             if by_policy and session.get_providers()[0] == CPU:
                 self._explain(0, "the selection policy found no provider for the GPU")
             return None

@@ -92,6 +92,18 @@ def second_gpu():
     return ort.InferenceSession(MODEL, providers=[(CUDA, {"device_id": 1}), CPU])
 
 
+def one_string():
+    return ort.InferenceSession(MODEL, providers=CUDA)
+
+
+def pairs_from_json():
+    return ort.InferenceSession(MODEL, providers=[[CUDA, {"device_id": 0}], CPU])
+
+
+def too_few_options():
+    return ort.InferenceSession(MODEL, providers=[CUDA, CPU], provider_options=[{}])
+
+
 def mapped():
     with open("/proc/self/maps", "rb") as maps:
         rows = [line.rstrip(b"\n").split(None, 5) for line in maps]
