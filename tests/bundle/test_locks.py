@@ -98,3 +98,14 @@ def test_build_waits_for_a_scanner_that_holds_a_new_library(tmp_path, refuse):
             refuse(owner, call, 2)
         stock.deliver([file], tmp_path / "new", tmp_path / "old")
     assert (tmp_path / "new/nvidia/a.dll").read_text() == "library"
+
+
+def test_loaded_library_is_moved_aside_without_waiting_for_it(tmp_path, refuse, monkeypatch):
+    new, target, old = (tmp_path / name for name in ("new", "target", "old"))
+    new.write_text("new")
+    target.write_text("loaded")
+    refuse(Path, "replace", 99)
+    monkeypatch.setattr(locks, "_is_held", lambda path: path == target)
+    monkeypatch.setattr(locks.time, "sleep", lambda _: pytest.fail("it waited"))
+    locks.displace(new, target, old)
+    assert (target.read_text(), old.read_text()) == ("new", "loaded")

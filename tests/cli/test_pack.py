@@ -80,6 +80,15 @@ def test_damaged_bundle_is_not_packed(app, capsys):
     assert "is damaged" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("contents", [".", "_internal"])
+def test_second_app_in_the_folder_must_be_whole_too(app, capsys, contents):
+    other = small_bundle(app / "tool", "windows", contents)
+    assert main(["pack", "dist/app"]) == 0
+    (other / contents / "nvidia/lib1.so").unlink()
+    assert main(["pack", "dist/app"]) == 1
+    assert "nvidia/lib1.so" in capsys.readouterr().err
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a FIFO")
 def test_fifo_is_refused_and_not_waited_on(app):
     os.mkfifo(app / "pipe")

@@ -1,5 +1,6 @@
 """The runtime in a fresh interpreter, with tiny libraries and no ONNX Runtime."""
 
+import os
 import sys
 
 import pytest
@@ -23,9 +24,10 @@ def bundle(tmp_path):
     return tmp_path
 
 
-def app(bundle, code, before=""):
+def app(bundle, code, before="", **options):
     start = "from ortbundle.runtime import activate, startup; startup.start(os.getcwd())"
-    return run(sys.executable, "-uc", f"import os, sys\n{before}\n{start}\n{code}", cwd=bundle)
+    script = f"import os, sys\n{before}\n{start}\n{code}"
+    return run(sys.executable, "-uc", script, cwd=bundle, **options)
 
 
 def test_nothing_loads_until_activate_and_then_only_once(bundle):
@@ -88,3 +90,27 @@ def test_app_whose_streams_lead_nowhere_logs(bundle):
     nowhere = "for n in 1, 2: os.dup2(os.open(os.devnull, os.O_WRONLY), n)"
     app(bundle, "", before=f"os.environ['XDG_STATE_HOME'] = os.getcwd()\n{nowhere}")
     assert "is damaged" in next(bundle.glob("ortbundle/*.log")).read_text()
+
+
+def test_file_that_comes_after_status_has_missed_it_still_loads(bundle):
+    (bundle / "nvidia" / "libone.so").rename(bundle / "late")
+    code = """
+from ortbundle.runtime import status
+print(status()["libraries"][0]["fault"])
+os.rename("late", "nvidia/libone.so")
+print(activate())
+"""
+    assert app(bundle, code).stdout == "No such file or directory\nloaded True\n"
+
+
+def test_status_does_not_let_a_supplied_library_bring_its_own_copy_of_ours(bundle):
+    """The driver is a stand-in."""
+    theirs = stand_ins.driver(bundle / "theirs")
+    stand_ins.library(theirs / "libtwo.so", needs=[stand_ins.library(theirs / "libone.so")])
+    supplied = manifest.LeftOut("libtwo.so", manifest.SUPPLIED_BY_END_USER)
+    (bundle / manifest.NAME).write_text(
+        manifest.read(bundle)._replace(left_out=(supplied,)).dumps()
+    )
+    code = "import ortbundle.runtime as r; print(r.status()['libraries'][0]['loaded_from'])"
+    output = app(bundle, code, env={**os.environ, "LD_LIBRARY_PATH": str(theirs)}).stdout
+    assert output == f"loaded {bundle}/nvidia/libone.so\n"

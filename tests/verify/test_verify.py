@@ -11,8 +11,18 @@ import stat
 
 import pytest
 
+from ortbundle.bundle import output
 from support import folders, stand_ins
-from support.bundles import ANALYSIS, FOLDER, out_of_reach, probe, project, replaced, run_bare
+from support.bundles import (
+    ANALYSIS,
+    FOLDER,
+    RIGHT_RESULT,
+    out_of_reach,
+    probe,
+    project,
+    replaced,
+    run_bare,
+)
 from support.environments import Environment
 from support.process import ortbundle
 from support.verdicts import assert_each_spoiled_file_is_named, verify
@@ -106,6 +116,25 @@ def test_lost_file_of_the_app_itself_is_named(bundle):
     assert findings["app-file-missing"]["details"] == ["_internal/model.onnx"]
 
 
+def test_flat_app_in_a_folder_has_lost_nothing(bundle):
+    (bundle / "app").rename(bundle / "_internal/app")
+    flat = (bundle / "_internal").rename(bundle / "flat")
+    output.write_listing(flat, flat)
+    assert "app-file-missing" not in str(verify(bundle, status=1)["findings"])
+
+
+def test_two_contents_folders_are_told_apart_by_their_programs(bundle):
+    folders.linked_copy(bundle / "_internal", bundle / "_another")
+    assert ortbundle("verify", bundle, status=2).stderr.endswith(f"verify {bundle / 'app'}\n")
+
+
+@pytest.mark.parametrize("name", ["ortbundle.json", "ortbundle-files.json"])
+def test_fifo_in_the_place_of_a_record_is_not_waited_on(bundle, name):
+    (bundle / "_internal" / name).unlink()
+    os.mkfifo(bundle / "_internal" / name)
+    assert "level reached" in ortbundle("verify", bundle, status=1, timeout=20).stdout
+
+
 def test_lost_program_is_an_error_from_any_host(bundle, monkeypatch):
     (bundle / "app").unlink()
     monkeypatch.setattr(platform, "machine", lambda: "another")
@@ -169,6 +198,7 @@ def test_waiving_the_wheels_lets_the_end_user_supply_cuda(real_site, scratch):
         cudnn = next(folder for folder in theirs if folder.parent.name == "cudnn")
         loaded = probe(program, "preload", env={"APP_CUDA": str(cudnn)})["libraries"]
         assert str(cudnn / "libcudnn.so.9") in loaded
+        assert probe(program, "preload")["result"] == RIGHT_RESULT
 
 
 @pytest.mark.parametrize(
@@ -176,6 +206,7 @@ def test_waiving_the_wheels_lets_the_end_user_supply_cuda(real_site, scratch):
     [
         (["nothing"], "does not exist"),
         (["dist"], "holds apps and is not one"),
+        (["dist/app/_internal"], "only a part of an app"),
         (["app.spec"], "app.spec"),
         (["dist/app/_internal/nvidia/cudnn/lib/libcudnn.so.9"], "ortbundle deps"),
         (["dist/app", "--model", "nothing.onnx"], "is not a file"),

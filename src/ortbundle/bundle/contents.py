@@ -6,6 +6,7 @@ It is the top of what ships, or a folder directly in that. A spec may give it an
 import os
 from pathlib import Path
 
+from ortbundle.bundle import listing
 from ortbundle.runtime import manifest
 
 USUAL_NAME = "_internal"
@@ -21,6 +22,20 @@ def is_contents(folder: Path) -> bool:
 
 def by_pyinstaller(folder: Path) -> bool:
     return os.path.lexists(folder / PYINSTALLERS_MARK)
+
+
+def top_of(contents: Path) -> Path:
+    """Return the top of the app that has this contents folder, as far as that tells."""
+    listed = listing.read(contents)
+    inner = f"{contents.name}/{listing.NAME}" in listed if listed else contents.name == USUAL_NAME
+    return contents.parent if inner else contents
+
+
+def with_manifests(top: Path) -> list[Path]:
+    """Return the contents folders of our apps at `top`, and then of those in its other folders."""
+    near = holding(top, manifest.NAME)
+    others = (folder for folder in subfolders(top) if folder not in near)
+    return near + [home for folder in others for home in holding(folder, manifest.NAME)]
 
 
 def app_below(folder: Path) -> Path | None:

@@ -107,6 +107,14 @@ def swap(new: Path, target: Path, old: Path, *, instead: str = _DISTPATH) -> Non
         raise
 
 
+def displace(new: Path, target: Path, old: Path, *, instead: str = _DISTPATH) -> None:
+    """As `replace`. Windows lets a loaded DLL be moved, to `old`, though not be overwritten."""
+    if not _is_held(target):
+        with contextlib.suppress(Fault):
+            return replace(new, target)
+    return swap(new, target, old, instead=instead)
+
+
 def remove_file(path: Path, *, instead: str = _DISTPATH) -> None:
     """Delete a file if it is there, or raise `Fault` if Windows goes on refusing."""
     _remove(path, lambda: path.unlink(missing_ok=True), instead)

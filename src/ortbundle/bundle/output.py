@@ -8,13 +8,11 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ortbundle.bundle import locks
+from ortbundle.bundle import listing, locks
 from ortbundle.bundle.contents import PYINSTALLERS_MARK, holding
 from ortbundle.findings import Fault, Finding
 from ortbundle.text import first_few
 
-#: In the contents folder: the paths of all that the build made, from the top of the output.
-LISTING = "ortbundle-files.json"
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini")
 _SHOWN = 10
 _JUNCTION = 0xA0000003
@@ -36,22 +34,12 @@ def refuse_foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -
 
 
 def write_listing(output: Path, contents: Path) -> None:
-    path = contents / LISTING
+    path = contents / listing.NAME
     paths = {*_files(output), path.relative_to(output).as_posix()}
     text = json.dumps(sorted(paths), indent=0).encode()
     if not path.is_file() or path.read_bytes() != text:
         with replacing(path) as new:
             new.write_bytes(text)
-
-
-def read_listing(contents: Path) -> set[str]:
-    """Return nothing where there is no listing, or a damaged one."""
-    try:
-        return {
-            path for path in json.loads((contents / LISTING).read_bytes()) if isinstance(path, str)
-        }
-    except (OSError, ValueError, TypeError, RecursionError):
-        return set()
 
 
 def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list[str]:
@@ -60,8 +48,8 @@ def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list
     if not output.is_dir():
         return [] if is_frozen(output) else [output.name]
     files = sorted(_files(output))
-    for home in holding(output, LISTING):
-        if made := read_listing(home):
+    for home in holding(output, listing.NAME):
+        if made := listing.read(home):
             return [path for path in files if path not in made]
     # Plain PyInstaller leaves no listing. Its part is the contents folder and the programs, and
     # where the contents are at the top, what this build would put there too.
@@ -76,7 +64,7 @@ def _files(top: Path) -> Iterator[str]:
         folders[:] = [name for name in folders if name not in _LITTER]
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         for name in (*names, *links):
-            if name not in _LITTER and not name.startswith(f".{LISTING}"):
+            if name not in _LITTER and not name.startswith(f".{listing.NAME}"):
                 yield Path(folder, name).relative_to(top).as_posix()
 
 

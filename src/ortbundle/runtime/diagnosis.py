@@ -6,7 +6,7 @@ import sys
 from typing import Any, NamedTuple
 
 from ortbundle.runtime import driver, parts
-from ortbundle.runtime.libraries import Libraries
+from ortbundle.runtime.libraries import FileFault, Libraries
 from ortbundle.runtime.manifest import GpuSupport, Manifest
 
 _NO_DEVICE = 100
@@ -22,11 +22,12 @@ class Problem(NamedTuple):
     facts: dict[str, Any]
 
 
-def of_files(bundle: Libraries) -> Problem | None:
-    """Call this once the bundle has checked its files."""
-    if bundle.faults and (problem := of_parts(bundle.root)):
+def of_files(bundle: Libraries, faults: dict[str, FileFault] | None = None) -> Problem | None:
+    """Name the first of `faults`, or else of those that the bundle met as it loaded."""
+    faults = faults or bundle.faults
+    if faults and (problem := of_parts(bundle.root)):
         return problem
-    for path, (missing, cause) in bundle.faults.items():
+    for path, (missing, cause) in faults.items():
         facts = {"file": bundle.path(path), "cause": cause}
         fix = "Unpack or install the app again, in full, and check your antivirus's quarantine."
         if missing:
@@ -35,9 +36,12 @@ def of_files(bundle: Libraries) -> Problem | None:
     return None
 
 
-def of_supplied(manifest: Manifest) -> Problem | None:
+def of_supplied(bundle: Libraries) -> Problem | None:
     """Look for the libraries that the end user is to have, by their names, and load them."""
-    absent = []
+    manifest, absent = bundle.manifest, []
+    # Ours come first, since theirs may link them.
+    if manifest.supplied and not bundle.load():
+        return of_files(bundle)
     for name in (name for name in manifest.supplied if "*" not in name):
         try:
             ctypes.CDLL(name, winmode=0)

@@ -55,22 +55,24 @@ class Libraries:
     def load(self) -> bool:
         with self._lock:
             if not self._tried:
-                self.check(self.manifest.files)
+                self.faults |= self.check(self.manifest.files)
                 # With one missing, the loader would look for it outside the bundle.
                 if not self.faults:
                     self._load_all()
                 self._tried = True
             return not self.faults
 
-    def check(self, files: Iterable[File]) -> None:
+    def check(self, files: Iterable[File]) -> dict[str, FileFault]:
         """cuDNN ends the process if a part is missing, and so does glibc if a file is cut off."""
+        faults = {}
         for file in files:
             try:
                 if _is_incomplete(self.path(file.path), file):
-                    self.faults[file.path] = FileFault(False, "it is incomplete")
+                    faults[file.path] = FileFault(False, "it is incomplete")
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError)
-                self.faults[file.path] = FileFault(missing, error.strerror or "")
+                faults[file.path] = FileFault(missing, error.strerror or "")
+        return faults
 
     def _load_all(self) -> None:
         import ctypes

@@ -6,6 +6,7 @@ know, so only a change that would mislead an older reader raises `SCHEMA`.
 
 import json
 import os
+import stat
 from typing import Any, NamedTuple, TypeVar
 
 NAME = "ortbundle.json"
@@ -111,6 +112,8 @@ def read(folder: str | os.PathLike[str]) -> Manifest:
     """Read the manifest in a bundle's contents folder."""
     path = os.path.join(folder, NAME)
     try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ValueError("it is not a file")
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:

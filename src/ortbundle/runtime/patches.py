@@ -61,9 +61,13 @@ def apply(ort: ModuleType, libraries: Libraries) -> None:
         # Left to itself it would load from `directory`, which was meant for the author's machine.
         if cuda or cudnn:
             libraries.load()
-        if libraries.manifest.supplied:
+        if not libraries.manifest.supplied:
+            return original(cuda=False, cudnn=False, msvc=msvc)
+        try:
             return original(cuda=cuda, cudnn=cudnn, msvc=msvc, directory=directory)
-        return original(cuda=False, cudnn=False, msvc=msvc)
+        except RuntimeError:
+            # This machine has no such folder.
+            return original(cuda=cuda, cudnn=cudnn, msvc=msvc)
 
     for name in ("add_provider", "add_provider_for_devices"):
         _wrap(ort, f"SessionOptions.{name}", trimmed.add_provider)

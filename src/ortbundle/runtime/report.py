@@ -8,18 +8,18 @@ from typing import Any
 from ortbundle import __version__
 from ortbundle.runtime import diagnosis, driver, fallback, libraries, process
 from ortbundle.runtime.diagnosis import Problem
-from ortbundle.runtime.libraries import Libraries
+from ortbundle.runtime.libraries import FileFault, Libraries
 
 
 def facts() -> dict[str, Any]:
     bundle = libraries.current
     uses_cuda = bundle is not None and bundle.manifest.target.cuda is not None
-    if bundle:
-        bundle.check(bundle.manifest.files)
-    problem = diagnosis.of_files(bundle) if bundle else None
+    # Not kept, as the app may yet fetch what it lacks.
+    faults = bundle.check(bundle.manifest.files) | bundle.faults if bundle else {}
+    problem = diagnosis.of_files(bundle, faults) if bundle else None
     problem = problem or fallback.told or (_changed(bundle) if bundle and bundle.changes else None)
     problem = problem or diagnosis.of_machine(bundle.manifest if bundle and uses_cuda else None)
-    problem = problem or (diagnosis.of_supplied(bundle.manifest) if bundle else None)
+    problem = problem or (diagnosis.of_supplied(bundle) if bundle else None)
     found = driver.query()
     return {
         "schema": 1,
@@ -29,7 +29,7 @@ def facts() -> dict[str, Any]:
         "bundle": bundle and {"folder": bundle.root, **bundle.manifest.target._asdict()},
         "driver": found and {"version": found.version, "cuda": found.cuda, "error": found.error},
         "gpus": [gpu._asdict() for gpu in found.gpus] if found else [],
-        "libraries": _libraries(bundle),
+        "libraries": _libraries(bundle, faults),
         "problem": problem and problem._asdict(),
     }
 
@@ -49,14 +49,14 @@ def _changed(bundle: Libraries) -> Problem:
     )
 
 
-def _libraries(bundle: Libraries | None) -> list[dict[str, Any]]:
+def _libraries(bundle: Libraries | None, faults: dict[str, FileFault]) -> list[dict[str, Any]]:
     """List the bundle's files, then any other CUDA library that is in the process."""
     loaded = process.loaded_files()
     rows = []
     for file in bundle.manifest.files if bundle else ():
         name = file.path.rpartition("/")[2]
         copies = [path for path in loaded if os.path.basename(path).lower() == name.lower()]
-        fault = bundle.faults.get(file.path) if bundle else None
+        fault = faults.get(file.path)
         rows.append(_row(name, f"{file.wheel} {file.version}", copies[0] if copies else None))
         rows[-1]["fault"] = fault and fault.cause
     listed = {row["loaded_from"] for row in rows}

@@ -134,9 +134,9 @@ class Sessions:
     def _explain(self, device: int, error: str) -> None:
         from ortbundle.runtime import diagnosis
 
-        manifest = self._bundle.manifest
-        problem = diagnosis.of_files(self._bundle) or diagnosis.of_machine(manifest, device)
-        self._report(problem or diagnosis.of_supplied(manifest) or diagnosis.unexplained(error))
+        bundle = self._bundle
+        problem = diagnosis.of_files(bundle) or diagnosis.of_machine(bundle.manifest, device)
+        self._report(problem or diagnosis.of_supplied(bundle) or diagnosis.unexplained(error))
 
     def _report(self, problem: "Problem") -> None:
         fallback.report(problem, self._bundle.manifest.settings.get("on-cpu-fallback", "warn"))

@@ -82,11 +82,11 @@ def give_up(root: str, error: Exception) -> None:
 
 def _name_damaged_bridge(bundle: libraries.Libraries) -> None:
     """ONNX Runtime opens this file on import, and if it is cut off that ends even a CPU app."""
-    bundle.check(file for file in bundle.manifest.files if "providers_shared" in file.path)
-    if any(not fault.missing for fault in bundle.faults.values()):
+    faults = bundle.check(file for file in bundle.manifest.files if "providers_shared" in file.path)
+    if any(not fault.missing for fault in faults.values()):
         from ortbundle.runtime import diagnosis
 
-        if problem := diagnosis.of_files(bundle):
+        if problem := diagnosis.of_files(bundle, faults):
             warn(f"{problem.message} {problem.fix} ({problem.code})")
 
 

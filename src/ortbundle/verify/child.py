@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ortbundle.binary import try_read
+from ortbundle.bundle.folder.sourcing import runs_here
 from ortbundle.catalog import system
 from ortbundle.verify import stand_in
 
@@ -56,7 +58,7 @@ def run_probe(
 def _driver_on_the_path(scratch: Path) -> list[Path]:
     """Containers and NixOS put the driver on LD_LIBRARY_PATH. Only its own files are taken over."""
     entries = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    home = next((Path(e) for e in entries if os.path.isfile(Path(e, stand_in.NAME))), None)
+    home = next(filter(_has_driver, map(Path, entries)), None)
     if home is None or sys.platform != "linux":
         return []
     gathered = scratch / "driver"
@@ -65,6 +67,12 @@ def _driver_on_the_path(scratch: Path) -> list[Path]:
         if system.is_driver(path.name):
             (gathered / path.name).symlink_to(path.absolute())
     return [gathered]
+
+
+def _has_driver(folder: Path) -> bool:
+    """A toolkit's stub is only for linking, and the loader passes over a 32-bit driver."""
+    found = try_read(folder / stand_in.NAME)
+    return found is not None and runs_here(found) and found.path.resolve().parent.name != "stubs"
 
 
 def _scrubbed(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:

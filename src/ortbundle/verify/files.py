@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ortbundle.bundle.output import read_listing
+from ortbundle.bundle import listing
+from ortbundle.bundle.contents import top_of
 from ortbundle.catalog import nvidia, system
 from ortbundle.findings import Finding
 from ortbundle.runtime.content import content
@@ -86,10 +87,11 @@ def lost(subject: Subject) -> Iterator[Finding]:
     vendored = [file.path for file in described.files] if described else []
     vendored += [link.path for link in described.links] if described else []
     judged = {contents / path for path in (NAME, *vendored)}
+    top = top_of(contents)
     gone = [
         path
-        for path in sorted(read_listing(contents))
-        if subject.top / path not in judged and not os.path.lexists(subject.top / path)
+        for path in sorted(listing.read(contents))
+        if top / path not in judged and not os.path.lexists(top / path)
     ]
     if gone:
         yield Finding(

@@ -128,8 +128,12 @@ class _Climb:
             return
         hooked = filter(archive.has_runtime_hook, subject.programs)
         program = subject.interpreter or next(hooked, None)
-        if program is None:
-            message = "no program here has ortbundle's runtime hook, which loads the libraries"
+        if program is None or not os.path.isfile(program):
+            message = (
+                f"the folder's Python, {subject.name(program)}, is missing"
+                if program
+                else "no program here has ortbundle's runtime hook, which loads the libraries"
+            )
             fix = "verify the app's whole folder, with its program in it"
             self._add(Finding("probe-failed", "error", message, fix))
             return

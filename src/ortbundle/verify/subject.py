@@ -13,6 +13,8 @@ from ortbundle.bundle.contents import (
     find,
     holding,
     subfolders,
+    top_of,
+    with_manifests,
 )
 from ortbundle.bundle.folder.survey import programs_among, runtimes_among
 from ortbundle.catalog import ort
@@ -105,10 +107,16 @@ def _around(program: Path) -> Path:
 
 def _contents(top: Path, given: Path) -> Path:
     homes = holding(top, manifest.NAME)
-    if top not in homes and len(homes) > 1:
-        named = archive.contents_name(given) if given.is_file() else None
-        if named and top / named in homes:
-            return top / named
+    if top in homes:
+        if given == top != top_of(top):
+            raise BadInput(f"{top} is only a part of an app; try: ortbundle verify {top.parent}")
+    # An app's own folder may also hold a tool, and a folder that only holds apps is none.
+    elif len(homes) > 1 or (homes and top_of(homes[0]) != top and len(with_manifests(top)) > 1):
+        for program in [given] if given.is_file() else filter(Path.is_file, sorted(top.iterdir())):
+            if (named := archive.contents_name(program)) and top / named in homes:
+                if program == given:
+                    return top / named
+                raise BadInput(f"{top} holds apps and is not one; try: ortbundle verify {program}")
         raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {homes[0]}")
     if found := find(top):
         return found

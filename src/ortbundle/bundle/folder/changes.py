@@ -235,11 +235,7 @@ def _record(top: Path, state: Ledger, staging: Callable[[], Path]) -> None:
 
 
 def _put(staged: Path, target: Path) -> None:
-    try:
-        locks.replace(staged, target, instead="")
-    except Fault:
-        # Windows lets a DLL that is loaded be moved, though not be overwritten.
-        locks.swap(staged, target, staged.with_suffix(".old"), instead="")
+    locks.displace(staged, target, staged.with_suffix(".old"), instead="")
 
 
 def _absent_folders(top: Path, entries: Iterable[Entry]) -> set[str]:

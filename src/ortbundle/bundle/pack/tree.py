@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortbundle.binary import UnreadableBinary, read
-from ortbundle.bundle.contents import USUAL_NAME, app_below, holding
+from ortbundle.bundle.contents import app_below, holding, top_of, with_manifests
 from ortbundle.bundle.pack.wholeness import refuse_broken
 from ortbundle.findings import BadInput, Finding
 from ortbundle.runtime import manifest, parts
@@ -63,8 +63,11 @@ def scan(folder: Path) -> Tree:
     top = folder.resolve()
     if not top.name:
         raise BadInput(f"{folder} is a whole drive; give a built app's folder, as in dist/app")
-    home, described = _manifest(top)
-    refuse_broken(top, home, described)
+    home = _contents(top)
+    manifests = {other: _manifest(other) for other in with_manifests(top)}
+    described = manifests.get(home)
+    for other in dict.fromkeys((home, *manifests)):
+        refuse_broken(top, other, manifests.get(other))
     contents = home.relative_to(top.parent).as_posix()
     entries = sorted(_walk(top, f"{contents}/{parts.FOLDER}"), key=lambda entry: entry.name)
     if described is None:
@@ -101,20 +104,24 @@ def check_links(tree: Tree) -> Iterator[Finding]:
         )
 
 
-def _manifest(top: Path) -> tuple[Path, manifest.Manifest | None]:
-    """`build` puts it in a folder inside, and `vendor` at the top."""
+def _manifest(home: Path) -> manifest.Manifest:
+    try:
+        return manifest.read(home)
+    except manifest.ManifestError as error:
+        raise BadInput(str(error)) from error
+
+
+def _contents(top: Path) -> Path:
+    """`build` puts the manifest in a folder inside, and `vendor` at the top."""
     for home in holding(top, manifest.NAME):
-        if home == top and top.name == USUAL_NAME:
+        if top_of(home) == top.parent:
             raise BadInput(f"{top} is only a part of an app; try: ortbundle pack {top.parent}")
-        try:
-            return home, manifest.read(home)
-        except manifest.ManifestError as error:
-            raise BadInput(str(error)) from error
+        return home
     # Another app, such as an Electron shell, may have one of ours deeper inside it.
     is_project = any(next(top.glob(sign), None) for sign in ("*.spec", "pyproject.toml", ".git"))
     if (app := app_below(top)) and (app.parent == top or is_project):
         raise BadInput(f"{top} holds apps and is not one; try: ortbundle pack {app}")
-    return top, None
+    return top
 
 
 def _system_of_binaries(folder: Path, entries: list[Entry]) -> str:
