@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from ortbundle.bundle import listing
+from ortbundle.findings import BadInput
 from ortbundle.runtime import manifest
 
 USUAL_NAME = "_internal"
@@ -29,6 +30,12 @@ def top_of(contents: Path) -> Path:
     listed = listing.read(contents)
     inner = f"{contents.name}/{listing.NAME}" in listed if listed else contents.name == USUAL_NAME
     return contents.parent if inner else contents
+
+
+def refuse_part(folder: Path, command: str) -> None:
+    """Raise `BadInput` for a contents folder that was given in the place of its app."""
+    if os.path.lexists(folder / manifest.NAME) and (top := top_of(folder)) != folder:
+        raise BadInput(f"{folder} is only a part of an app; try: ortbundle {command} {top}")
 
 
 def with_manifests(top: Path) -> list[Path]:

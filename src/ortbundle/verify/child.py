@@ -104,9 +104,8 @@ def _run(command: list[str], scratch: Path, env: dict[str, str], timeout: float)
             )
         except OSError as error:
             advice = "let it be executed, and copy the bundle with a tool that keeps modes"
-            return f"it cannot be started ({error.strerror})", advice * (
-                error.errno == errno.EACCES
-            )
+            denied = error.errno == errno.EACCES
+            return f"it cannot be started ({error.strerror})", advice if denied else ""
         try:
             status = child.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -12,6 +12,7 @@ from ortbundle.bundle.contents import (
     by_pyinstaller,
     find,
     holding,
+    refuse_part,
     subfolders,
     top_of,
     with_manifests,
@@ -81,6 +82,7 @@ def locate(path: Path, scratch: Path) -> Subject:
     path = path.resolve()
     programs: tuple[Path, ...] = (path,)
     if path.is_dir():
+        refuse_part(path, "verify")
         top = path
         programs = tuple(filter(os.path.isfile, sorted(top.glob("*"))))
     else:
@@ -106,21 +108,24 @@ def _around(program: Path) -> Path:
 
 
 def _contents(top: Path, given: Path) -> Path:
+    found = find(top)
+    if found is None:
+        if other := next(filter(find, subfolders(top)), None):
+            raise _not_one_app(given, app_below(top) or other)
+        return top
     homes = holding(top, manifest.NAME)
-    if top in homes:
-        if given == top != top_of(top):
-            raise BadInput(f"{top} is only a part of an app; try: ortbundle verify {top.parent}")
     # An app's own folder may also hold a tool, and a folder that only holds apps is none.
-    elif len(homes) > 1 or (homes and top_of(homes[0]) != top and len(with_manifests(top)) > 1):
-        for program in [given] if given.is_file() else filter(Path.is_file, sorted(top.iterdir())):
-            if (named := archive.contents_name(program)) and top / named in homes:
-                if program == given:
-                    return top / named
-                raise BadInput(f"{top} holds apps and is not one; try: ortbundle verify {program}")
-        raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {homes[0]}")
-    if found := find(top):
+    rivals = homes if top_of(found) == top else with_manifests(top)
+    if top in homes or not homes or len(rivals) == 1:
         return found
-    if other := next(filter(find, subfolders(top)), None):
-        app = app_below(top) or other
-        raise BadInput(f"{given} holds apps and is not one; try: ortbundle verify {app}")
-    return top
+    # Only a program can say which contents folder is its own.
+    for program in [given] if given.is_file() else filter(Path.is_file, sorted(top.iterdir())):
+        if (named := archive.contents_name(program)) and top / named in homes:
+            if program != given:
+                raise _not_one_app(given, program)
+            return top / named
+    raise _not_one_app(given, found)
+
+
+def _not_one_app(given: Path, instead: Path) -> BadInput:
+    return BadInput(f"{given} holds apps and is not one; try: ortbundle verify {instead}")

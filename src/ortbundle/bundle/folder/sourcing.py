@@ -85,8 +85,8 @@ def _providers(folder: Folder, named: list[Path], sites: tuple[Path, ...]) -> Pa
 
 def _runtimes(home: Path) -> Iterator[Path]:
     for path in sorted(home.iterdir()):
-        if ort.is_python_module(path.name) or ort.is_c_library(path.name):
-            yield from [path] if try_read(path) else []
+        if (ort.is_python_module(path.name) or ort.is_c_library(path.name)) and try_read(path):
+            yield path
 
 
 def _advised(finding: Finding, folder: Folder) -> Finding:

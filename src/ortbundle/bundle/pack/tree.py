@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortbundle.binary import UnreadableBinary, read
-from ortbundle.bundle.contents import app_below, holding, top_of, with_manifests
+from ortbundle.bundle.contents import app_below, holding, refuse_part, with_manifests
 from ortbundle.bundle.pack.wholeness import refuse_broken
 from ortbundle.findings import BadInput, Finding
 from ortbundle.runtime import manifest, parts
@@ -113,10 +113,9 @@ def _manifest(home: Path) -> manifest.Manifest:
 
 def _contents(top: Path) -> Path:
     """`build` puts the manifest in a folder inside, and `vendor` at the top."""
-    for home in holding(top, manifest.NAME):
-        if top_of(home) == top.parent:
-            raise BadInput(f"{top} is only a part of an app; try: ortbundle pack {top.parent}")
-        return home
+    refuse_part(top, "pack")
+    if homes := holding(top, manifest.NAME):
+        return homes[0]
     # Another app, such as an Electron shell, may have one of ours deeper inside it.
     is_project = any(next(top.glob(sign), None) for sign in ("*.spec", "pyproject.toml", ".git"))
     if (app := app_below(top)) and (app.parent == top or is_project):
