@@ -114,6 +114,10 @@ class Settings:
                 raise BadInput(f"{where}: {key!r} is not read; did you mean 'ortbundle'?")
         return self.updated(config.get("ortbundle", {}), where, folder)
 
+    def for_one_pack(self) -> "Settings":
+        """The GPUs and the driver that are named are for all the packs together to serve."""
+        return replace(self, gpu=(), min_driver="")
+
     def to_json(self) -> dict[str, object]:
         """Of a path only the last part is given: a bundle tells nothing of the build machine."""
         values = {name: getattr(self, field.name) for name, field in _FIELDS.items()}
@@ -241,6 +245,12 @@ def _edges(table: Mapping[object, object]) -> Iterator[str]:
             queue += [(f"{importer}.{key}", value) for key, value in names.items()]
         else:
             yield from (f"{importer}={name}" for name in _texts(names))
+
+
+def flags_in(options: object) -> dict[str, object]:
+    """Return the settings that a parsed command line has."""
+    values = {field.name: getattr(options, field.name, None) for field in _FIELDS.values()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def project_file(folder: Path) -> Path | None:

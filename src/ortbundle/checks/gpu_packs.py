@@ -26,7 +26,7 @@ def describe(packs: Sequence[Pack]) -> Iterator[str]:
         fetched = (m.packed for archive in pack.archives if archive.urls for m in archive.members)
         download, disk = megabytes(sum(fetched)), megabytes(sum(m.size for m in pack.members))
         yield f"GPU pack {pack.id}: {pack.title}; about {download} to download, {disk} on disk"
-    for drivers, run in groupby(_GPUS, lambda sm: _by_driver(packs, sm)):
+    for drivers, run in groupby(_GPUS if packs else (), lambda sm: _by_driver(packs, sm)):
         cards = span_of([sm % catalog.FUTURE for sm in run])
         steps = [f"{name} from driver {at}" if at else name for name, at in drivers.items()]
         older = ["none with an older one"] if all(drivers.values()) else []

@@ -14,9 +14,11 @@ from ortbundle.cli import console, planning
 from ortbundle.cli import verify as verify_command
 from ortbundle.findings import BadInput, Findings, has_errors
 from ortbundle.plan import Plan
-from ortbundle.settings import INSTALL_POLICIES, project_file
+from ortbundle.settings import INSTALL_POLICIES, flags_in, project_file
 from ortbundle.verify import Request, Smoke, Verdict, run_smoke, verify
 
+_ABOUT = """Freeze an app with PyInstaller, with the libraries that its ONNX Runtime
+needs for CUDA, DirectML or a plug-in, and verify the result."""
 _EXAMPLES = """Progress and findings go to standard error, and the table of libraries to standard
 output. For PyInstaller's own log, add -- --log-level INFO. A generated spec goes into the work
 folder, so one of yours is never overwritten.
@@ -42,7 +44,7 @@ def run(argv: list[str]) -> int:
     build = Build(
         options.source,
         argv[split + 1 :],
-        planning.flags(options),
+        flags_in(options),
         onedir=options.onedir,
         hardlink=options.hardlink,
         progress=progress,
@@ -112,60 +114,30 @@ def _prove(
     return verdict
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle build",
-        usage="%(prog)s PROJECT|SPEC|SCRIPT [options] [-- PYINSTALLER-OPTIONS]",
-        description="Freeze an app with PyInstaller, with the libraries that its ONNX Runtime\n"
-        "needs for CUDA, DirectML or a plug-in, and verify the result.",
-        epilog=_EXAMPLES,
-    )
+def _parser() -> console.Parser:
+    usage = "%(prog)s PROJECT|SPEC|SCRIPT [options] [-- PYINSTALLER-OPTIONS]"
+    parser = console.Parser("ortbundle build", _ABOUT, _EXAMPLES, usage)
     parser.add_argument("source", type=Path, metavar="PROJECT|SPEC|SCRIPT")
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and write nothing")
-    parser.add_argument("--onedir", action="store_true", help="make a folder from a one-file spec")
-    parser.add_argument(
-        "--hardlink",
-        action="store_true",
-        help="link the libraries, not copy them; signing the result would then change your wheels",
-    )
-    parser.add_argument("--icon", metavar="FILE", help="the programs' icon on Windows")
-    parser.add_argument(
-        "--add-data",
-        action="append",
-        metavar="PATH[:DEST]",
-        help="also ship this file or folder, in the app's folder DEST",
-    )
-    parser.add_argument(
-        "--package-data",
-        action=argparse.BooleanOptionalAction,
-        help="whether to collect what packages need at run time (default: yes, but not for a spec)",
-    )
-    parser.add_argument(
-        "--skip-package-data",
-        action="append",
-        metavar="NAME",
-        help="collect nothing for this distribution",
-    )
+    parser.flag("--dry-run", "show the plan and write nothing")
+    parser.flag("--onedir", "make a folder from a one-file spec")
+    text = "link the libraries, not copy them; signing the result would then change your wheels"
+    parser.flag("--hardlink", text)
+    parser.option("--icon FILE", "the programs' icon on Windows")
+    text = "also ship this file or folder, in the app's folder DEST"
+    parser.repeated("--add-data PATH[:DEST]", text)
+    text = "whether to collect what packages need at run time (default: yes, but not for a spec)"
+    parser.switch("--package-data", text)
+    parser.repeated("--skip-package-data NAME", "collect nothing for this distribution")
     planning.add_options(parser)
     verify_command.add_smoke_options(parser)
     text = "do not run the app, whatever the settings say"
     parser.add_argument("--no-smoke", dest="smoke", action="store_const", const=False, help=text)
-    packs = parser.add_argument_group(
-        "GPU packs: a small app that fetches the GPU libraries on the user's machine"
-    )
-    packs.add_argument(
-        "--gpu-pack",
-        action=argparse.BooleanOptionalAction,
-        help="whether to leave them to a GPU pack (default: no)",
-    )
-    for flag, metavar, text in (
-        ("--gpu-pack-url", "URL", "where you will host the packs, in place of their wheels"),
-        ("--gpu-pack-extra", "PACK", f"a further pack: its requirements, or {', '.join(PRESETS)}"),
-    ):
-        packs.add_argument(flag, action="append", metavar=metavar, help=text)
-    packs.add_argument(
-        "--gpu-pack-install",
-        choices=INSTALL_POLICIES,
-        help="when the app installs its pack (default: ask)",
-    )
+
+    parser.section("GPU packs: a small app that fetches the GPU libraries on the user's machine")
+    parser.switch("--gpu-pack", "whether to leave them to a GPU pack (default: no)")
+    parser.repeated("--gpu-pack-url URL", "where you will host the packs, in place of their wheels")
+    text = f"a further pack: its requirements, or {', '.join(PRESETS)}"
+    parser.repeated("--gpu-pack-extra PACK", text)
+    text = "when the app installs its pack (default: ask)"
+    parser.choice("--gpu-pack-install", INSTALL_POLICIES, text)
     return parser

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from ortbundle.findings import Finding
@@ -14,9 +14,34 @@ from ortbundle.text import printable
 class Parser(argparse.ArgumentParser):
     """An argument parser that keeps the help's lines and does not echo control characters."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, prog: str, description: str, epilog: str, usage: str | None = None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(formatter_class=formatter, allow_abbrev=False, **options)
+        super().__init__(
+            prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False
+        )
+        self._add = self.add_argument
+
+    def section(self, title: str) -> None:
+        """Put the options that follow under this heading."""
+        self._add = self.add_argument_group(title).add_argument
+
+    def flag(self, name: str, text: str) -> None:
+        self._add(name, action="store_true", help=text)
+
+    def switch(self, name: str, text: str) -> None:
+        """It has a `--no-` form too, and is None where neither is given."""
+        self._add(name, action=argparse.BooleanOptionalAction, help=text)
+
+    def option(self, spelled: str, text: str, **more: Any) -> None:
+        """`spelled` is as the help has it: the names, and then the word for the value."""
+        *names, metavar = spelled.split()
+        self._add(*names, metavar=metavar, help=text, **more)
+
+    def repeated(self, spelled: str, text: str, **more: Any) -> None:
+        self.option(spelled, text, action="append", **more)
+
+    def choice(self, name: str, choices: Sequence[str], text: str) -> None:
+        self._add(name, choices=choices, help=text)
 
     def error(self, message: str) -> NoReturn:
         if message == "argument --smoke: expected one argument":

@@ -1,6 +1,5 @@
 """`ortbundle deps`: show what some binaries need, and explain what is missing."""
 
-import argparse
 import atexit
 import gc
 import json
@@ -11,6 +10,8 @@ from ortbundle.api import dependencies
 from ortbundle.cli import console, deps_dot, deps_text
 from ortbundle.cli.deps_graph import Graph
 
+_ABOUT = """Show what ELF or PE files need, and explain what is missing.
+The files are read, never run."""
 _EXAMPLES = """NAME is a name, a pattern or a part of one, in any case. --path comes ahead of
 LD_LIBRARY_PATH, and on Windows counts as a folder that the program has added. --scan gives only
 hints: it finds dead names, and misses those that are put together at run time. NO_COLOR turns
@@ -55,30 +56,16 @@ def run(argv: list[str]) -> int:
     return 0 if report.ok else 1
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle deps",
-        description="Show what ELF or PE files need, and explain what is missing.\n"
-        "The files are read, never run.",
-        epilog=_EXAMPLES,
-    )
-    add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a library, a program, or a folder of them")
-    add("--missing", action="store_true", help="show only what is missing or unusable")
-    add("--why", metavar="NAME", help="show how the inputs come to need this library")
-    add(
-        "--path",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="also search this folder; may be repeated",
-    )
-    add(
-        "--loader-only",
-        action="store_true",
-        help="give the operating system's answer: no wheels, and nothing that is loaded by name",
-    )
-    add("--scan", action="store_true", help="also list library names in the inputs' strings")
+def _parser() -> console.Parser:
+    parser = console.Parser("ortbundle deps", _ABOUT, _EXAMPLES)
+    text = "a library, a program, or a folder of them"
+    parser.add_argument("files", nargs="+", metavar="FILE", help=text)
+    parser.flag("--missing", "show only what is missing or unusable")
+    parser.option("--why NAME", "show how the inputs come to need this library")
+    parser.repeated("--path DIR", "also search this folder; may be repeated", default=[])
+    text = "give the operating system's answer: no wheels, and nothing that is loaded by name"
+    parser.flag("--loader-only", text)
+    parser.flag("--scan", "also list library names in the inputs' strings")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--format", choices=("text", "json", "dot"), help="the default is text")
     formats.add_argument(

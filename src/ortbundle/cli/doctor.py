@@ -1,9 +1,7 @@
 """`ortbundle doctor`."""
 
-import argparse
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +16,16 @@ from ortbundle.sources.environment import Environment
 
 
 def run(argv: list[str]) -> int:
-    parser = console.Parser(
-        prog="ortbundle doctor",
-        description="Is this environment fit to build from? Nothing is built or changed.",
-        epilog="examples:\n  ortbundle doctor\n  ortbundle doctor --json\n",
-    )
-    parser.add_argument("--json", action="store_true", help="write the result as JSON")
-    text = "whether the build is to have CUDA (default: as the settings say)"
-    parser.add_argument("--cuda", action=argparse.BooleanOptionalAction, help=text)
+    about = "Is this environment fit to build from? Nothing is built or changed."
+    examples = "examples:\n  ortbundle doctor\n  ortbundle doctor --json\n"
+    parser = console.Parser("ortbundle doctor", about, examples)
+    parser.flag("--json", "write the result as JSON")
+    parser.switch("--cuda", "whether the build is to have CUDA (default: as the settings say)")
     options = parser.parse_args(argv)
 
     environment, chosen = Environment.running(), settings.from_project(Path.cwd())
-    if chosen.gpu_pack:
-        # This environment is one of the packs, and others may serve the GPUs that are asked for.
-        chosen = replace(chosen, gpu=(), min_driver="")
-    if options.cuda is not None:
-        chosen = replace(chosen, cuda=options.cuda)
+    chosen = chosen.updated(settings.flags_in(options), "the command line")
+    chosen = chosen.for_one_pack() if chosen.gpu_pack else chosen
     try:
         plan = make_plan(environment, chosen)
         findings, requirements, found = plan.findings, plan.requirements, plan.providers

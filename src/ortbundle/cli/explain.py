@@ -9,11 +9,9 @@ from ortbundle.findings import BadInput
 
 
 def run(argv: list[str]) -> int:
-    parser = console.Parser(
-        prog="ortbundle explain",
-        description="Say what the code of a finding, or of a problem in the app, means.",
-        epilog="examples:\n  ortbundle explain no-driver\n",
-    )
+    about = "Say what the code of a finding, or of a problem in the app, means."
+    examples = "examples:\n  ortbundle explain no-driver\n"
+    parser = console.Parser("ortbundle explain", about, examples)
     parser.add_argument("code", metavar="CODE", help="alone, or as a message has it")
     code = _code_in(parser.parse_args(argv).code)
     severity, meaning = CODES[code]

@@ -54,13 +54,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle",
-        description="Freeze ONNX Runtime apps so that they need only the graphics driver.",
-        epilog="Run 'ortbundle COMMAND --help' for a command's options.",
-    )
+    about = "Freeze ONNX Runtime apps so that they need only the graphics driver."
+    epilog = "Run 'ortbundle COMMAND --help' for a command's options."
+    parser = console.Parser("ortbundle", about, epilog)
     parser.add_argument("--version", action="version", version=f"ortbundle {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=argparse.ArgumentParser
+    )
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     return parser

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from ortbundle.cli import console
 from ortbundle.pack import DEFAULT_MAX_SIZE, pack
-from ortbundle.settings import Settings
+from ortbundle.settings import Settings, flags_in
 from ortbundle.text import megabytes
 
+_ABOUT = """Make archives for download, with a checksum file: zip of a Windows app, and
+tar.zst of a Linux one. The same folder gives the same bytes."""
 _EXAMPLES = """The paths that were written go to standard output, with the checksum file last. In
 SIZE, kB, MB, GB and a bare k, M, G are decimal, and KiB, MiB, GiB are binary.
 
@@ -35,7 +37,7 @@ def run(argv: list[str]) -> int:
         options.output,
         max_size=options.max_size,
         level=options.level,
-        waive=Settings().updated({"waive": options.waive}, "the command line").waive,
+        waive=Settings().updated(flags_in(options), "the command line").waive,
         progress=progress,
     )
     console.report(packed.findings)
@@ -56,34 +58,14 @@ def _size(text: str) -> int:
     return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle pack",
-        description="Make archives for download, with a checksum file: zip of a Windows app, and\n"
-        "tar.zst of a Linux one. The same folder gives the same bytes.",
-        epilog=_EXAMPLES,
-    )
+def _parser() -> console.Parser:
+    parser = console.Parser("ortbundle pack", _ABOUT, _EXAMPLES)
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder from build or vendor")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="PATH",
-        help="the archive's name, or a folder for it (default: beside DIR)",
-    )
-    parser.add_argument(
-        "--max-size",
-        type=_size,
-        default=DEFAULT_MAX_SIZE,
-        metavar="SIZE",
-        help=f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)",
-    )
-    parser.add_argument(
-        "--level",
-        type=int,
-        metavar="N",
-        help="compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6)",
-    )
-    text = "accept the findings with this code"
-    parser.add_argument("--waive", action="append", default=[], metavar="CODE", help=text)
+    text = "the archive's name, or a folder for it (default: beside DIR)"
+    parser.option("-o --output PATH", text, type=Path)
+    text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
+    parser.option("--max-size SIZE", text, type=_size, default=DEFAULT_MAX_SIZE)
+    text = "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6)"
+    parser.option("--level N", text, type=int)
+    parser.repeated("--waive CODE", "accept the findings with this code")
     return parser

@@ -1,9 +1,7 @@
 """What `build` and `vendor` share: the flags for the settings, the plan's table and the verdict."""
 
-import argparse
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +10,7 @@ from ortbundle.cli import console
 from ortbundle.cli import verify as verify_command
 from ortbundle.findings import has_errors
 from ortbundle.plan import Plan
-from ortbundle.settings import FALLBACK_POLICIES, Settings
+from ortbundle.settings import FALLBACK_POLICIES
 from ortbundle.text import listed, megabytes, printable
 from ortbundle.verify import Verdict
 
@@ -20,52 +18,27 @@ if TYPE_CHECKING:
     from ortbundle.backends.pyinstaller.package_data import Added
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    for flag, dest, metavar, text in (
-        ("--from", "from_", "DIR", "take libraries from this folder: a toolkit or site-packages"),
-        ("--root", "roots", "NAME|PATH", "also vendor this library, or what this binary needs"),
-        ("--loads", "loads", "IMPORTER=NAME", "say that one library opens another by name"),
-        ("--model", "models", "FILE", "leave out what no model that is named so can reach"),
-        ("--exclude", "exclude", "NAME", "leave out a library, such as cufft; may have *"),
-        ("--skip-provider", "skip_provider", "NAME", "leave out a plug-in, such as webgpu"),
-    ):
-        parser.add_argument(flag, dest=dest, action="append", metavar=metavar, help=text)
-    parser.add_argument(
-        "--cuda",
-        action=argparse.BooleanOptionalAction,
-        help="whether to vendor CUDA, and to require it where there is no other provider for a GPU "
-        "(default: yes)",
-    )
-    parser.add_argument(
-        "--tensorrt",
-        action=argparse.BooleanOptionalAction,
-        help="whether to vendor TensorRT where it is installed (default: yes)",
-    )
-    parser.add_argument(
-        "--stand-ins",
-        action=argparse.BooleanOptionalAction,
-        help="whether tiny libraries replace those that cannot be called (default: on Linux)",
-    )
-    parser.add_argument(
-        "--keep",
-        action="append",
-        metavar="NAME",
-        help="keep a library that seems unused, such as nvblas; may have *",
-    )
-    parser.add_argument(
-        "--on-cpu-fallback",
-        choices=FALLBACK_POLICIES,
-        help="what the app does when it cannot use the GPU (default: warn)",
-    )
+def add_options(parser: console.Parser) -> None:
+    repeated = parser.repeated
+    text = "take libraries from this folder: a toolkit or site-packages"
+    repeated("--from DIR", text, dest="from_")
+    text = "also vendor this library, or what this binary needs"
+    repeated("--root NAME|PATH", text, dest="roots")
+    repeated("--loads IMPORTER=NAME", "say that one library opens another by name")
+    repeated("--model FILE", "leave out what no model that is named so can reach", dest="models")
+    repeated("--exclude NAME", "leave out a library, such as cufft; may have *")
+    repeated("--skip-provider NAME", "leave out a plug-in, such as webgpu")
+    text = "whether to vendor CUDA, and to require it where there is no other provider for a GPU"
+    parser.switch("--cuda", f"{text} (default: yes)")
+    parser.switch("--tensorrt", "whether to vendor TensorRT where it is installed (default: yes)")
+    text = "whether tiny libraries replace those that cannot be called (default: on Linux)"
+    parser.switch("--stand-ins", text)
+    repeated("--keep NAME", "keep a library that seems unused, such as nvblas; may have *")
+    text = "what the app does when it cannot use the GPU (default: warn)"
+    parser.choice("--on-cpu-fallback", FALLBACK_POLICIES, text)
     verify_command.add_target_options(parser)
-    parser.add_argument(
-        "--no-verify", dest="verify", action="store_false", help="do not verify the result"
-    )
-
-
-def flags(options: argparse.Namespace) -> dict[str, object]:
-    values = {field.name: getattr(options, field.name, None) for field in fields(Settings)}
-    return {name: value for name, value in values.items() if value is not None}
+    text = "do not verify the result"
+    parser.add_argument("--no-verify", dest="verify", action="store_false", help=text)
 
 
 def show(plan: Plan, *, with_left_out: bool) -> None:
@@ -111,14 +84,12 @@ def conclude(plan: Plan | None, verdict: Verdict | None) -> str:
     # After a smoke test alone, there is no level and no reason for that.
     if verdict and (verdict.level != "none" or verdict.stopped):
         verify_command.show(verdict)
-        return ", but it is not fit to ship" if has_errors(verdict.findings) else ""
-    console.say(*providers.describe(plan.providers if plan else ()))
-    if plan and plan.requirements:
-        console.say(*plan.requirements.describe())
+    elif plan:
+        console.say(*providers.describe(plan.providers))
+        console.say(*(plan.requirements.describe() if plan.requirements else ()))
+        console.say(*gpu_packs.describe(plan.packs))
         # A dry run shows one GPU pack, which says nothing of the cards that the others serve.
-        console.say(*cards.describe(None if plan.package else plan.requirements))
-    elif plan and plan.packs:
-        console.say(*gpu_packs.describe(plan.packs), *cards.describe(None, plan.packs))
+        console.say(*cards.describe(None if plan.package else plan.requirements, plan.packs))
     return ", but it is not fit to ship" if verdict and has_errors(verdict.findings) else ""
 
 

@@ -1,6 +1,5 @@
 """`ortbundle run`."""
 
-import argparse
 import os
 import signal
 import sys
@@ -63,13 +62,10 @@ def _become(command: list[str], variables: dict[str, str]) -> int:
     return status - (1 << 32) if status >> 31 == 1 else status
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle run",
-        usage="%(prog)s SCRIPT|-m MODULE [ARGS...]",
-        description="Run Python code unfrozen, with the shipped app's libraries and messages.",
-        epilog=_EXAMPLES,
-    )
+def _parser() -> console.Parser:
+    about = "Run Python code unfrozen, with the shipped app's libraries and messages."
+    usage = "%(prog)s SCRIPT|-m MODULE [ARGS...]"
+    parser = console.Parser("ortbundle run", about, _EXAMPLES, usage)
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("script", nargs="?", metavar="SCRIPT")
     what.add_argument("-m", dest="module", metavar="MODULE", help="run a module, as python -m does")

@@ -24,21 +24,12 @@ _KEYS = {
 
 
 def run(argv: list[str]) -> int:
-    parser = console.Parser(
-        prog="ortbundle uv-set",
-        description="Add to the lists of [tool.uv] in pyproject.toml, and keep the rest of it.",
-        epilog="examples:\n  ortbundle uv-set --exclude-dependencies onnxruntime\n",
-    )
-    parser.add_argument("--project", default=".", metavar="DIR", help="the workspace's root")
+    about = "Add to the lists of [tool.uv] in pyproject.toml, and keep the rest of it."
+    examples = "examples:\n  ortbundle uv-set --exclude-dependencies onnxruntime\n"
+    parser = console.Parser("ortbundle uv-set", about, examples)
+    parser.option("--project DIR", "the workspace's root", default=".")
     for key, (kind, text) in _KEYS.items():
-        parser.add_argument(
-            f"--{key}",
-            dest=key,
-            action="append",
-            type=kind,
-            metavar=kind.__name__.upper(),
-            help=text,
-        )
+        parser.repeated(f"--{key} {kind.__name__.upper()}", text, dest=key, type=kind)
     options = vars(parser.parse_args(argv))
     added = {key: [*map(written, options[key])] for key in _KEYS if options[key]}
     if not added:

@@ -32,7 +32,7 @@ def run(argv: list[str]) -> int:
 
 def _vendor(top: Path, options: argparse.Namespace, progress: console.Progress) -> int:
     # A project's `cuda = false` is for its builds.
-    flags = {"cuda": True, **planning.flags(options)}
+    flags = {"cuda": True, **settings.flags_in(options)}
     chosen = settings.from_project(Path.cwd()).updated(flags, "the command line")
     progress(f"planning for {options.folder}")
     job = Job(top, chosen)
@@ -67,14 +67,11 @@ def _remove(top: Path, options: argparse.Namespace) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle vendor",
-        description="Put the GPU libraries into a folder that something else made.",
-        epilog=_EXAMPLES,
-    )
+def _parser() -> console.Parser:
+    about = "Put the GPU libraries into a folder that something else made."
+    parser = console.Parser("ortbundle vendor", about, _EXAMPLES)
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("--remove", action="store_true", help="take away what was vendored")
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and write nothing")
+    parser.flag("--remove", "take away what was vendored")
+    parser.flag("--dry-run", "show the plan and write nothing")
     planning.add_options(parser)
     return parser

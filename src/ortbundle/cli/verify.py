@@ -8,8 +8,8 @@ from typing import Any
 from ortbundle.checks import cards, gpu_packs, providers
 from ortbundle.cli import console
 from ortbundle.findings import BadInput, Findings, diagnose, has_errors
-from ortbundle.settings import Settings
-from ortbundle.text import listed, printable
+from ortbundle.settings import Settings, flags_in
+from ortbundle.text import listed
 from ortbundle.verify import LEVELS, Request, Smoke, Verdict, models, verify
 
 _EXAMPLES = """levels:
@@ -66,15 +66,13 @@ def run(argv: list[str]) -> int:
 
 def show(verdict: Verdict) -> None:
     console.say(*providers.describe(verdict.providers))
-    for line in verdict.requirements.describe() if verdict.requirements else ():
-        print(printable(line))
-    if verdict.packs:
-        console.say(*gpu_packs.describe(list(verdict.packs)))
-        console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
+    console.say(*(verdict.requirements.describe() if verdict.requirements else ()))
+    console.say(*gpu_packs.describe(list(verdict.packs)))
+    console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
     console.say(*cards.describe(verdict.requirements, list(verdict.packs)))
     print(f"level reached: {verdict.level}")
     if verdict.stopped:
-        print(printable(f"  no further: {verdict.stopped}"))
+        console.say(f"  no further: {verdict.stopped}")
 
 
 def smoke_result(verdict: Verdict | None) -> str:
@@ -86,20 +84,17 @@ def smoke_result(verdict: Verdict | None) -> str:
     return f"{outcome.program} {result} its smoke test{rest}"
 
 
-def add_smoke_options(parser: argparse.ArgumentParser) -> None:
+def add_smoke_options(parser: console.Parser) -> None:
     text = "run a moved copy of the app with these arguments; write --smoke= for none"
-    parser.add_argument("--smoke", metavar="ARGS", help=text)
+    parser.option("--smoke ARGS", text)
     text = "a variable for that run, which inherits next to none"
-    parser.add_argument("--smoke-env", action="append", metavar="NAME[=VALUE]", help=text)
+    parser.repeated("--smoke-env NAME[=VALUE]", text)
 
 
-def add_target_options(parser: argparse.ArgumentParser) -> None:
-    for flag, action, metavar, text in (
-        ("--gpu", "append", "GPU", 'fail unless it serves this GPU, as "GTX 1080" or sm_61'),
-        ("--min-driver", "store", "VERSION", "fail unless it can run on this driver, as in 535"),
-        ("--waive", "append", "CODE", "accept the findings with this code"),
-    ):
-        parser.add_argument(flag, action=action, metavar=metavar, help=text)
+def add_target_options(parser: console.Parser) -> None:
+    parser.repeated("--gpu GPU", 'fail unless it serves this GPU, as "GTX 1080" or sm_61')
+    parser.option("--min-driver VERSION", "fail unless it can run on this driver, as in 535")
+    parser.repeated("--waive CODE", "accept the findings with this code")
 
 
 def _request(options: argparse.Namespace) -> Request:
@@ -115,12 +110,7 @@ def _request(options: argparse.Namespace) -> Request:
         models.given(model, [*map(Path, options.inputs.get(n, ()))], options.shape.get(n, ()))
         for n, model in enumerate(options.model)
     )
-    flags = {
-        key: getattr(options, key) for key in ("gpu", "min_driver", "waive", "smoke", "smoke_env")
-    }
-    chosen = Settings().updated(
-        {k: v for k, v in flags.items() if v is not None}, "the command line"
-    )
+    chosen = Settings().updated(flags_in(options), "the command line")
     if not 0 < options.timeout <= 86400:
         raise BadInput("--timeout takes seconds, more than 0 and at most 86400")
     return Request(
@@ -143,30 +133,22 @@ class _ForModel(argparse.Action):
         getattr(options, self.dest).setdefault(max(len(options.model) - 1, 0), []).append(value)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = console.Parser(
-        prog="ortbundle verify",
-        description="Is this fit to ship? Report the highest level of proof that can be had here.",
-        epilog=_EXAMPLES,
-    )
+def _parser() -> console.Parser:
+    about = "Is this fit to ship? Report the highest level of proof that can be had here."
+    parser = console.Parser("ortbundle verify", about, _EXAMPLES)
     parser.add_argument("bundle", type=Path, metavar="DIR|EXE")
-    parser.add_argument("--json", action="store_true", help="write the result as JSON")
-    parser.add_argument("--require", choices=LEVELS[1:], help="fail below this level")
-    for flag, metavar, text in (
-        ("--path", "DIR", "a folder that is on the end user's library search path"),
-        ("--model", "FILE", "also run this model, where there is a GPU"),
-    ):
-        parser.add_argument(flag, action="append", type=Path, metavar=metavar, help=text)
-    for flag, metavar, text in (
-        ("--inputs", "FILE", "an .npz file with inputs for the --model before it"),
-        ("--shape", "NAME=SIZES", "the shape of an input (x=1x3x64x64) or a free dimension (n=4)"),
-    ):
-        parser.add_argument(flag, action=_ForModel, metavar=metavar, help=text)
+    parser.flag("--json", "write the result as JSON")
+    parser.choice("--require", LEVELS[1:], "fail below this level")
+    text = "a folder that is on the end user's library search path"
+    parser.repeated("--path DIR", text, type=Path, default=[])
+    text = "also run this model, where there is a GPU"
+    parser.repeated("--model FILE", text, type=Path, default=[])
+    text = "an .npz file with inputs for the --model before it"
+    parser.option("--inputs FILE", text, action=_ForModel, default={})
+    text = "the shape of an input (x=1x3x64x64) or a free dimension (n=4)"
+    parser.option("--shape NAME=SIZES", text, action=_ForModel, default={})
     add_target_options(parser)
     add_smoke_options(parser)
-    limit = "time limit of the probe, and of --smoke (default: %(default)g)"
-    parser.add_argument(
-        "--timeout", type=float, default=Request.timeout, metavar="SECONDS", help=limit
-    )
-    parser.set_defaults(path=[], model=[], inputs={}, shape={})
+    text = "time limit of the probe, and of --smoke (default: %(default)g)"
+    parser.option("--timeout SECONDS", text, type=float, default=Request.timeout)
     return parser

@@ -50,8 +50,7 @@ def plan_own(environment: Environment, settings: Settings) -> Plan:
 
 
 def plan_pack(environment: Environment, settings: Settings) -> Plan:
-    """The GPUs and the driver that the settings name are for all packs together to serve."""
-    return make_plan(environment, replace(settings, gpu=(), min_driver=""), PackLayout(environment))
+    return make_plan(environment, settings.for_one_pack(), PackLayout(environment))
 
 
 class GpuPacks:

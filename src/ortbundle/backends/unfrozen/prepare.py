@@ -58,8 +58,7 @@ def prepare(
 def _plan(environment: Environment, settings: Settings) -> Plan:
     """Only a freezer learns what the app imports, so every installed package counts as imported."""
     if settings.gpu_pack:
-        # This environment is one of the packs, and others may serve the GPUs that are asked for.
-        settings = replace(settings, gpu_pack=False, gpu=(), min_driver="")
+        settings = replace(settings.for_one_pack(), gpu_pack=False)
     files = (file for wheel in environment.sources.wheels for file in wheel.libraries)
     installed = {str(file.relative): file.path for file in files if file.path.is_file()}
     try:
