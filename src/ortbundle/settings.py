@@ -15,7 +15,7 @@ from ortbundle.codes import CODES
 from ortbundle.findings import BadInput
 from ortbundle.gpu_pack_settings import parse_requirements, parse_url
 from ortbundle.gpu_targets import parse_driver, parse_gpu
-from ortbundle.runtime.manifest import stays_inside
+from ortbundle.runtime.stored import stays_inside
 
 if sys.version_info >= (3, 11):
     import tomllib

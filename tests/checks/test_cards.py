@@ -35,7 +35,7 @@ def packs_from(entries, os):
     files = (Archive("", (), (Member("a.dll" if os == "windows" else "a.so", 0, ""),)),)
     entries = Settings().updated({"gpu-pack-extra": entries}, "").gpu_pack_extra
     each = (pins for entry in entries for pins in presets.expanded(entry, sys.version_info[1]))
-    return [Pack("", "", built_from(" ".join(pins), os).gpus, files) for pins in each]
+    return [Pack("", "", built_from(" ".join(pins), os).gpus, files, ()) for pins in each]
 
 
 def named(text):

@@ -21,7 +21,7 @@ def setting(name, value):
 def of_catalogue(name, version, os="linux", cudnn=None):
     release = next(release for release in gpus.RELEASES if release.version == version)
     rows = support(of_release(release, os), release.cuda, cudnn or release.cudnn, os)
-    return Pack(name, version, rows, ())
+    return Pack(name, version, rows, (), ())
 
 
 def preset(os, python=11):

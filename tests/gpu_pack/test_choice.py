@@ -7,7 +7,7 @@ from ortbundle.runtime.manifest import GpuSupport
 
 def pack(cuda, rows):
     gpus = (GpuSupport(sm, "native" if need else "none", "", need) for sm, need in rows.items())
-    return Pack(f"cuda{cuda}-0", "", tuple(gpus), ())
+    return Pack(f"cuda{cuda}-0", "", tuple(gpus), (), ())
 
 
 NEW = pack(13, {61: 0, 70: 0, 75: 13000, 86: 13000, 87: 0, 89: 13000, 120: 13000, 0: 0})

@@ -12,7 +12,8 @@ from ortbundle.install.licences import check_licences
 from ortbundle.install.metadata import metadata
 from ortbundle.plan import Plan, PlannedFile, make_plan
 from ortbundle.runtime.content import Content
-from ortbundle.runtime.manifest import NAME, SBOM, Target, stays_inside
+from ortbundle.runtime.manifest import NAME, SBOM, Target
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.folders import in_conda

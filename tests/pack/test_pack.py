@@ -11,7 +11,7 @@ import pytest
 from ortbundle.findings import BadInput, Fault
 from ortbundle.pack import pack
 from ortbundle.pack import zip as zip_format
-from ortbundle.runtime import parts
+from ortbundle.runtime.manifest import RECEIPTS
 from support import pe
 from support.archives import noise, small_bundle, snapshot, unpack
 from support.prerequisites import tool
@@ -36,7 +36,7 @@ def test_archives_unpack_in_any_order_to_the_folder(
     assert checked.stdout.count("OK") == count
     copy = unpack(packed.archives[::-1], tmp_path / "out") / "my app"
     assert snapshot(copy, modes=system == "linux") == snapshot(app, modes=system == "linux")
-    assert (copy / contents / parts.FOLDER).exists() == (count > 1)
+    assert (copy / contents / RECEIPTS).exists() == (count > 1)
 
 
 @either_system

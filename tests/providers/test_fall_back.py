@@ -193,7 +193,7 @@ def test_app_that_keeps_directml_has_not_lost_the_gpu_with_its_pack(told, tmp_pa
         app = startup.libraries.current
         app.manifest = app.manifest._replace(data_folder="app")
         packs, archive = Packs(app), Archive("a.zip", ("a.zip",), (Member("a", 9, "", 9),))
-        packs.all, packs.chosen = [Pack("cuda12-0", "CUDA", (), (archive,))], False
+        packs.all, packs.chosen = [Pack("cuda12-0", "CUDA", (), (archive,), ())], False
         packs.choose()
     """
     env = {"XDG_DATA_HOME": str(tmp_path / "data")}

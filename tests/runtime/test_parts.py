@@ -5,6 +5,7 @@ import pytest
 from ortbundle.pack import pack
 from ortbundle.runtime import diagnosis, manifest, parts
 from ortbundle.runtime.libraries import Libraries
+from ortbundle.runtime.manifest import RECEIPTS
 from support.archives import small_bundle
 
 
@@ -51,6 +52,6 @@ def test_part_of_an_older_release_does_not_count(archives, tmp_path):
     "count", ["{", '"3"', "2.5", "1000000000000", pytest.param("[" * 50_000, id="deep")]
 )
 def test_damaged_receipt_names_nothing(tmp_path, count):
-    (tmp_path / parts.FOLDER).mkdir()
+    (tmp_path / RECEIPTS).mkdir()
     (tmp_path / parts.receipt_path(1)).write_text(f'{{"stem":"a","suffix":"","count":{count}}}')
     assert parts.missing(str(tmp_path)) == []

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ortbundle.binary.fingerprint import same_content
-from ortbundle.bundle import archive, ledger, listing, locate
+from ortbundle.bundle import archive, ledger, locate
 from ortbundle.bundle.gpu_packs import check_own_archives
 from ortbundle.bundle.model import Bundle
 from ortbundle.findings import BadInput, Finding, diagnose
@@ -14,7 +14,7 @@ from ortbundle.parallel import map_files
 from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.runtime import diagnosis, hashes, packages, parts
 from ortbundle.runtime.integrity import Depth, fault_of
-from ortbundle.runtime.manifest import NAME, SBOM, File
+from ortbundle.runtime.manifest import NAME, RECEIPTS, SBOM, File
 from ortbundle.text import first_few
 
 VENDOR = "run 'ortbundle vendor' on the folder"
@@ -55,8 +55,8 @@ def check(bundle: Bundle, depth: Depth) -> Damage:
 
 def _parts(bundle: Bundle) -> Iterator[Finding]:
     """The manifest may be in the part that is missing, so it cannot say where the receipts are."""
-    for home in locate.holding(bundle.top, parts.FOLDER):
-        stems = (path.stem for path in home.glob(f"{parts.FOLDER}/*.json"))
+    for home in locate.holding(bundle.top, RECEIPTS):
+        stems = (path.stem for path in home.glob(f"{RECEIPTS}/*.json"))
         first = min((int(stem) for stem in stems if stem.isdecimal()), default=1)
         if first > 1:
             names = f"; missing: {', '.join(n)}" if (n := parts.missing(str(home), first)) else ""
@@ -95,7 +95,7 @@ def _against_ledger(bundle: Bundle, depth: Depth) -> Iterator[Finding]:
 
 def _vendored(contents: Path, file: File, depth: Depth) -> Finding | None:
     path = contents / file.path
-    origin = f"{file.reason}; from {file.wheel} {file.version}".removesuffix("; from  ")
+    origin = "; from ".join(filter(None, (file.reason, f"{file.wheel} {file.version}".strip())))
     if not os.path.isfile(path):
         fix = f"{_AGAIN}, and look in the antivirus's quarantine"
         return diagnose("file-missing", f"{file.path} is missing", fix, [origin])
@@ -157,7 +157,7 @@ def _without_hashes(bundle: Bundle) -> Iterator[Finding]:
         yield diagnose("app-file-missing", message, _AGAIN)
     vendored = (*(file.path for file in manifest.files), *(link.path for link in manifest.links))
     judged, top = {contents / path for path in (NAME, *vendored)}, locate.top_of(contents)
-    listed = (path for path in sorted(listing.read(contents)) if top / path not in judged)
+    listed = (path for path in sorted(locate.listing(contents)) if top / path not in judged)
     if gone := [path for path in listed if not os.path.lexists(top / path)]:
         fix = f"unless they were removed on purpose, {_AGAIN}"
         yield diagnose("app-file-missing", _GONE, fix, first_few(gone), severity="warning")

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +10,9 @@ from ortbundle.bundle import locate
 from ortbundle.findings import BadInput
 from ortbundle.parallel import map_files
 from ortbundle.plan.layouts.base import lies_inside
-from ortbundle.runtime import host
+from ortbundle.runtime import stored
 from ortbundle.runtime.content import content
-from ortbundle.runtime.manifest import MAX_BYTES, stays_inside
+from ortbundle.runtime.manifest import MAX_BYTES
 from ortbundle.sources.index import Sources
 
 NAME = locate.VENDORS_MARK
@@ -30,8 +29,7 @@ class Entry(NamedTuple):
     link: str = ""
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(NamedTuple):
     #: Until it is finished, a path may have two entries: the file before and the file after.
     entries: tuple[Entry, ...] = ()
     folders: tuple[str, ...] = ()
@@ -80,35 +78,23 @@ def read(top: Path) -> Ledger | None:
     if not os.path.lexists(path):
         return None
     try:
-        if not path.is_file() or path.stat().st_size > MAX_BYTES:
-            raise ValueError("it is no file of a ledger's size")
-        with host.open_to_read(path) as file:
-            data = json.load(file)
+        data = json.loads(stored.read_bytes(path, MAX_BYTES))
         if data["schema"] > SCHEMA:
             raise BadInput(f"{path} was written by a newer ortbundle; upgrade to read it")
         return _parse(data)
     except PermissionError as error:
         fix = "close any program that holds it, or let this user read it"
         raise BadInput(f"{path} cannot be read: {error.strerror}; {fix}") from error
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+    except (OSError, *stored.DAMAGED) as error:
         raise BadInput(
-            f"{path} is damaged ({cause}), so what was added to the folder is not known; "
-            "restore that file, or start from a fresh copy of the folder"
+            f"{path} is damaged ({stored.cause_of(error)}), so what was added to the folder is "
+            "not known; restore that file, or start from a fresh copy of the folder"
         ) from error
 
 
 def _parse(data: dict[str, Any]) -> Ledger:
-    ledger = Ledger(
-        tuple(Entry(e["path"], e.get("sha256", ""), e.get("link", "")) for e in data["entries"]),
-        tuple(data["folders"]),
-        tuple(data["sites"]),
-        data["finished"] is True,
-    )
-    if not all(isinstance(field, str) for entry in ledger.entries for field in entry):
-        raise TypeError("an entry has a field that is no string")
+    # The defaults are for a folder with no ledger. One that is there has every field.
+    ledger = stored.record(Ledger, {field: data[field] for field in Ledger._fields})
     sites = (site for site in ledger.sites if site != ".")
-    for path in (*(entry.path for entry in ledger.entries), *ledger.folders, *sites):
-        if not stays_inside(path):
-            raise ValueError(f"{path!r} is not a path inside the folder")
+    stored.refuse_outside(*(entry.path for entry in ledger.entries), *ledger.folders, *sites)
     return ledger

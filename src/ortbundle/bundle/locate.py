@@ -3,13 +3,14 @@
 The contents folder is the top, or a folder directly in that. A spec may give it any name.
 """
 
+import json
 import os
 from pathlib import Path
 
 from ortbundle.binary import read
-from ortbundle.bundle import archive, listing
+from ortbundle.bundle import archive
 from ortbundle.findings import BadInput
-from ortbundle.runtime import manifest
+from ortbundle.runtime import manifest, stored
 
 PYINSTALLERS_MARK = "base_library.zip"
 #: `vendor` writes this first and the manifest last.
@@ -48,9 +49,18 @@ def locate(given: Path, command: str, scratch: Path | None) -> tuple[Path, Path]
 
 def top_of(contents: Path) -> Path:
     """Return the top of the app that has this contents folder, as far as that tells."""
-    listed = listing.read(contents)
-    inner = f"{contents.name}/{listing.NAME}" in listed if listed else contents.name == _USUAL_NAME
+    listed, name = listing(contents), contents.name
+    inner = f"{name}/{manifest.LISTING}" in listed if listed else name == _USUAL_NAME
     return contents.parent if inner else contents
+
+
+def listing(contents: Path) -> set[str]:
+    """Return the paths of all that a build made. A listing that is gone or damaged has none."""
+    try:
+        text = stored.read_bytes(contents / manifest.LISTING, manifest.MAX_LISTING_BYTES)
+        return {path for path in json.loads(text) if isinstance(path, str)}
+    except (OSError, *stored.DAMAGED):
+        return set()
 
 
 def by_pyinstaller(contents: Path) -> bool:

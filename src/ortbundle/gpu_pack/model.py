@@ -6,15 +6,8 @@ An installed pack is a contents folder like any other, with an `ortbundle.json` 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ortbundle.runtime.manifest import (
-    NAME,
-    GpuSupport,
-    Link,
-    Manifest,
-    ManifestError,
-    record,
-    stays_inside,
-)
+from ortbundle.runtime import stored
+from ortbundle.runtime.manifest import NAME, GpuSupport, Link, Manifest, damaged
 
 if TYPE_CHECKING:
     from ortbundle.runtime.diagnosis import Problem
@@ -51,7 +44,7 @@ class Pack(NamedTuple):
     title: str
     gpus: tuple[GpuSupport, ...]
     archives: tuple[Archive, ...]
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...]
     #: Whether it serves the GPUs of every vendor. It then has no `gpus`.
     any_gpu: bool = False
     #: The Python packages of its plug-ins.
@@ -86,31 +79,16 @@ class PackError(Exception):
 def packs_of(manifest: Manifest) -> list[Pack]:
     try:
         return [parse(entry) for entry in manifest.packs]
-    except (ValueError, TypeError, KeyError) as error:
-        cause = f"a GPU pack has no {error}" if isinstance(error, KeyError) else error
-        raise ManifestError(f"{NAME} is damaged ({cause}); unpack or build it again") from error
+    except stored.DAMAGED as error:
+        raise damaged(NAME, error) from error
 
 
 def parse(data: dict[str, Any]) -> Pack:
-    """Raise `ValueError`, `TypeError` or `KeyError` for what is no pack."""
-    pack = Pack(
-        data["id"],
-        str(data["title"]),
-        tuple(record(GpuSupport, entry) for entry in data["gpus"]),
-        tuple(map(_archive, data["archives"])),
-        tuple(record(Link, entry) for entry in data["links"]),
-        bool(data.get("any_gpu")),
-        tuple(map(str, data.get("modules", ()))),
-    )
+    """Raise one of `stored.DAMAGED` for what is no pack."""
+    pack = stored.record(Pack, data)
     for name in (pack.id, *(archive.name for archive in pack.archives)):
-        if not stays_inside(name) or "/" in name:
+        if not stored.stays_inside(name) or "/" in name:
             raise ValueError(f"{name!r} is not a file's name")
-    for path in (*(member.path for member in pack.members), *(p for li in pack.links for p in li)):
-        if not stays_inside(path):
-            raise ValueError(f"{path!r} is not a path inside the pack")
+    linked = (path for link in pack.links for path in link)
+    stored.refuse_outside(*(member.path for member in pack.members), *linked)
     return pack
-
-
-def _archive(data: dict[str, Any]) -> Archive:
-    members = tuple(record(Member, entry) for entry in data["members"])
-    return Archive(data["name"], tuple(map(str, data["urls"])), members)

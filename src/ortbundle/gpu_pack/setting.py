@@ -30,20 +30,19 @@ def act(packs: Any) -> Problem | None:
 
 
 def _act(packs: Any, offer: Offer) -> Problem | None:
-    settings = packs.app.manifest.settings
     if not offer.download_bytes:
         # As after an update of the app. An old file that fails its hash leads on to the download.
         with contextlib.suppress(CudaUnavailable), prompts.meter(PATIENCE_SECONDS) as show:
             packs.install(show, fetch=False)
             return None
         offer = packs.offer()
-    mode = settings.get("gpu-pack-install", "ask")
+    mode = packs.app.manifest.settings.get("gpu-pack-install", "ask")
     if mode == "auto":
         return _unasked(packs, offer)
     if mode != "ask" or packs.notes.read(notes.DECLINED) is not None:
         return None
     answer = prompts.ask(_question(offer))
-    if answer is None and settings.get("on-cpu-fallback") != "silent":
+    if answer is None and packs.app.manifest.fallback_policy != "silent":
         hint: Problem = packs.problem()
         return hint
     if answer is False:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from ortbundle.gpu_pack.model import Member, Pack, parse
-from ortbundle.runtime import host
+from ortbundle.runtime import host, stored
 from ortbundle.runtime.manifest import MAX_BYTES
 
 #: The name of a place, beside the program and among the user's data.
@@ -69,9 +69,8 @@ def hold(folder: str) -> bool:
 def recorded(folder: str) -> Pack | None:
     """Return the pack that was installed into a folder."""
     try:
-        with host.open_to_read(os.path.join(folder, RECORD)) as file:
-            return parse(json.loads(file.read(MAX_BYTES)))
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return parse(json.loads(stored.read_bytes(os.path.join(folder, RECORD), MAX_BYTES)))
+    except (OSError, *stored.DAMAGED):
         return None
 
 

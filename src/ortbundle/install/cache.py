@@ -22,6 +22,7 @@ from ortbundle.install.copying import Hashes, transfer
 from ortbundle.install.staging import require_space
 from ortbundle.plan import PlannedFile
 from ortbundle.runtime.content import Content
+from ortbundle.runtime.stored import DAMAGED
 
 
 class CopyCache:
@@ -175,5 +176,5 @@ def _read_notes(path: Path) -> dict[str, dict[str, Any]]:
             for source, note in notes.items()
             if note["source"] and len(note["digests"]) == 3 and isinstance(note["copies"], dict)
         }
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+    except (OSError, *DAMAGED):
         return {}

@@ -53,8 +53,7 @@ def check_records(plan: Plan, hashes: Mapping[PlannedFile, Hashes]) -> Iterator[
     changed = [
         f"{file.source} ({owner.source})"
         for file in plan.files
-        if (owner := plan.sources.owner(file.source))
-        and owner.contradicts(bytes.fromhex(hashes[file].whole))
+        if (owner := plan.sources.owner(file.source)) and owner.contradicts(hashes[file].whole)
     ]
     if changed:
         message = "these files have changed since their wheels were installed, and ship as they are"

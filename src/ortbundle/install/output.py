@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from ortbundle.bundle import listing
-from ortbundle.bundle.locate import PYINSTALLERS_MARK, by_pyinstaller, holding
+from ortbundle.bundle.locate import PYINSTALLERS_MARK, by_pyinstaller, holding, listing
 from ortbundle.bundle.model import Bundle
 from ortbundle.findings import Fault, diagnose
 from ortbundle.install import filesystem
@@ -16,6 +15,7 @@ from ortbundle.install.staging import replacing
 from ortbundle.parallel import map_files
 from ortbundle.runtime import hashes, host
 from ortbundle.runtime.content import Content, content
+from ortbundle.runtime.manifest import LISTING
 from ortbundle.text import first_few
 
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini")
@@ -35,9 +35,9 @@ def refuse_foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -
 
 def write_listing(output: Path, contents: Path, known: Known | None = None) -> None:
     """Write the listing, and for an app the hashes. What is in `known` is not read again."""
-    names = (listing.NAME, hashes.NAME) if by_pyinstaller(contents) else (listing.NAME,)
+    names = (LISTING, hashes.NAME) if by_pyinstaller(contents) else (LISTING,)
     paths = {*_files(output), *((contents / name).relative_to(output).as_posix() for name in names)}
-    _write(contents / listing.NAME, json.dumps(sorted(paths), indent=0).encode())
+    _write(contents / LISTING, json.dumps(sorted(paths), indent=0).encode())
     if hashes.NAME in names:
         # The manifest has the hashes of the vendored files, which are most of the bytes.
         described = Bundle(output, contents).manifest
@@ -72,8 +72,8 @@ def _foreign(output: Path, new: Path, is_frozen: Callable[[Path], bool]) -> list
     if not output.is_dir():
         return [] if is_frozen(output) else [output.name]
     files = sorted(_files(output))
-    for home in holding(output, listing.NAME):
-        if made := listing.read(home):
+    for home in holding(output, LISTING):
+        if made := listing(home):
             return [path for path in files if path not in made]
     # Plain PyInstaller leaves no listing. Its part is the contents folder and the programs, and
     # where the contents are at the top, what this build would put there too.
@@ -88,5 +88,5 @@ def _files(top: Path) -> Iterator[str]:
         folders[:] = [name for name in folders if name not in _LITTER]
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         for name in (*names, *links):
-            if name not in _LITTER and not name.startswith((f".{listing.NAME}", f".{hashes.NAME}")):
+            if name not in _LITTER and not name.startswith((f".{LISTING}", f".{hashes.NAME}")):
                 yield Path(folder, name).relative_to(top).as_posix()

@@ -12,7 +12,8 @@ from ortbundle.bundle import integrity, locate
 from ortbundle.bundle.model import Bundle
 from ortbundle.findings import BadInput, Fault, Finding, Findings, diagnose
 from ortbundle.install.lock import LOCK_FILE
-from ortbundle.runtime import host, parts
+from ortbundle.runtime import host
+from ortbundle.runtime.manifest import RECEIPTS
 
 _LARGE = 64 << 20
 
@@ -69,7 +70,7 @@ def scan(folder: Path, waive: tuple[str, ...] = ()) -> Tree:
     for app in dict.fromkeys((bundle, *(Bundle(top, home) for home in locate.with_manifests(top)))):
         _refuse_broken(app, waive)
     contents = (bundle.contents if bundle.has_manifest else top).relative_to(top.parent).as_posix()
-    entries = sorted(_walk(top, f"{contents}/{parts.FOLDER}"), key=lambda entry: entry.name)
+    entries = sorted(_walk(top, f"{contents}/{RECEIPTS}"), key=lambda entry: entry.name)
     system = described.target.os or _system_of_binaries(folder, entries)
     later = (file.path for file in described.files if file.path not in described.load_at_start)
     vendored = {f"{contents}/{path}" for path in later}

@@ -9,14 +9,13 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from ortbundle.runtime import host, manifest, windows
+from ortbundle.runtime import host, stored, windows
 from ortbundle.runtime.content import Content, content
-from ortbundle.runtime.integrity import FileFault
+from ortbundle.runtime.integrity import FileFault, difference, unreadable
+from ortbundle.runtime.manifest import LISTING, MAX_LISTING_BYTES
 
+#: This and the listing each have the other in them, so that neither can be lost unseen.
 NAME = "ortbundle-hashes.json"
-#: Each of the two has the other in it, so that neither can be lost unseen.
-LISTING = manifest.LISTING
-MAX_BYTES = manifest.MAX_LISTING_BYTES
 SCHEMA = 1
 #: The codes of the findings, by `FileFault.missing`.
 CODES = {True: "app-file-missing", False: "app-file-changed"}
@@ -39,12 +38,13 @@ def faults(root: str, each: Callable[..., Iterable[Any]] = map) -> dict[str, Fil
     None says that it never had hashes. `each` may be a `map` that uses several threads.
     """
     try:
-        contents, entries = _parse(_read(os.path.join(root, NAME)))
+        contents, entries = _parse(stored.read_bytes(os.path.join(root, NAME), MAX_LISTING_BYTES))
     except FileNotFoundError as error:
-        return {NAME: FileFault(True, error.strerror or "")} if _is_listed(root) else None
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        cause = "it is damaged, or from a newer ortbundle"
-        return {NAME: _unreadable(error) if isinstance(error, OSError) else FileFault(False, cause)}
+        return {NAME: unreadable(error)} if _is_listed(root) else None
+    except OSError as error:
+        return {NAME: unreadable(error)}
+    except stored.DAMAGED:
+        return {NAME: FileFault(False, "it is damaged, or from a newer ortbundle")}
     top = os.path.dirname(root) if contents else root
     found = each(lambda path: _fault(top, path, entries[path]), entries)
     paths = (f"../{p}".removeprefix(f"../{contents}/") if contents else p for p in entries)
@@ -63,14 +63,6 @@ def _sealed(fields: dict[str, Any]) -> bytes:
     return json.dumps({**fields, "sha256": seal}, indent=1).encode() + b"\n"
 
 
-def _read(path: str) -> bytes:
-    # Opening a FIFO would wait for ever.
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise OSError(0, "it is not a file")
-    with host.open_to_read(path) as file:
-        return file.read(min(os.path.getsize(path), MAX_BYTES))
-
-
 def _parse(text: bytes) -> tuple[str, dict[str, Entry]]:
     fields = json.loads(text)
     del fields["sha256"]
@@ -78,19 +70,19 @@ def _parse(text: bytes) -> tuple[str, dict[str, Entry]]:
         raise ValueError
     # Linux has names with these two.
     plain = str.maketrans("", "") if host.OS == "windows" else str.maketrans(":\\", "__")
-    if not all(manifest.stays_inside(path.translate(plain)) for path in fields["files"]):
-        raise ValueError
+    stored.refuse_outside(*(path.translate(plain) for path in fields["files"]))
     return str(fields["contents"]), {
-        path: str(entry["link"]) if "link" in entry else manifest.record(Content, entry)
+        path: str(entry["link"]) if "link" in entry else stored.record(Content, entry)
         for path, entry in fields["files"].items()
     }
 
 
 def _is_listed(root: str) -> bool:
     try:
-        return f'{NAME}"'.encode() in _read(os.path.join(root, LISTING))
-    except OSError:
+        listing = stored.read_bytes(os.path.join(root, LISTING), MAX_LISTING_BYTES)
+    except (OSError, ValueError):
         return False
+    return f'{NAME}"'.encode() in listing
 
 
 def _fault(top: str, relative: str, entry: Entry) -> FileFault | None:
@@ -99,13 +91,8 @@ def _fault(top: str, relative: str, entry: Entry) -> FileFault | None:
         os.lstat(path)
         cause = _link_changed(path, entry) if isinstance(entry, str) else _changed(top, path, entry)
     except OSError as error:
-        return _unreadable(error)
+        return unreadable(error)
     return FileFault(False, cause) if cause else None
-
-
-def _unreadable(error: OSError) -> FileFault:
-    missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-    return FileFault(missing, error.strerror or "", isinstance(error, PermissionError))
 
 
 def _changed(top: str, path: str, entry: Content) -> str:
@@ -114,10 +101,7 @@ def _changed(top: str, path: str, entry: Content) -> str:
     inside = os.path.join(os.path.realpath(top), "") if os.path.islink(path) else ""
     if inside and not os.path.realpath(path).startswith(inside):
         return "it is a link that leads outside the app"
-    size, sha256 = content(path)
-    if size != entry.size:
-        return f"it has {size:,} bytes, not {entry.size:,}"
-    return "its SHA-256 differs" if sha256 != entry.sha256 else ""
+    return difference(path, entry, "hash")
 
 
 def _link_changed(path: str, text: str) -> str:

@@ -1,10 +1,13 @@
-"""Is a vendored file as the manifest has it? The app, its doctor, `pack` and `verify` ask here."""
+"""Is a file as it was recorded? The app, its doctor, `pack` and `verify` ask here."""
 
 import os
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ortbundle.runtime import host
 from ortbundle.runtime.manifest import File
+
+if TYPE_CHECKING:
+    from ortbundle.runtime.content import Content
 
 #: How closely to look. A `present` file is there and not cut off, and may have been stripped.
 Depth = Literal["present", "size", "hash"]
@@ -20,11 +23,15 @@ class FileFault(NamedTuple):
 
 def fault_of(path: str, file: File, depth: Depth) -> FileFault | None:
     try:
-        cause = _incomplete(path, file) if depth == "present" else _changed(path, file, depth)
+        cause = _incomplete(path, file) if depth == "present" else difference(path, file, depth)
     except OSError as error:
-        missing, refused = isinstance(error, FileNotFoundError), isinstance(error, PermissionError)
-        return FileFault(missing, error.strerror or "", refused)
+        return unreadable(error)
     return FileFault(False, cause) if cause else None
+
+
+def unreadable(error: OSError) -> FileFault:
+    missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+    return FileFault(missing, error.strerror or "", isinstance(error, PermissionError))
 
 
 def _incomplete(path: str, file: File) -> str:
@@ -41,7 +48,8 @@ def _incomplete(path: str, file: File) -> str:
     return "it is incomplete" if incomplete else ""
 
 
-def _changed(path: str, file: File, depth: Depth) -> str:
+def difference(path: str, file: "File | Content", depth: Depth) -> str:
+    """Say how the file at `path` differs from what is recorded, if it does."""
     from ortbundle.runtime.content import content
 
     # The manifest's size of a DLL is without its signature, so another size proves nothing yet.

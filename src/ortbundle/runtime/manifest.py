@@ -6,17 +6,17 @@ know, so only a change that would mislead an older reader raises `SCHEMA`.
 
 import json
 import os
-import stat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from ortbundle.runtime import host
+from ortbundle.runtime import stored
 
 NAME = "ortbundle.json"
 #: It lies beside every manifest, so it also tells of one that is lost.
 SBOM = "ortbundle.cdx.json"
 #: The folder beside it in which each archive of a split download leaves a receipt.
 RECEIPTS = "ortbundle-parts"
-#: Beside it too: the paths of all that a build made, and the limit for such a list.
+#: Beside it too: the paths of all that a build made, from the top of the output and with its own
+#: among them. The limit is for any such list.
 LISTING, MAX_LISTING_BYTES = "ortbundle-files.json", 256 << 20
 SCHEMA = 1
 PROBE = "--ortbundle-probe"
@@ -145,6 +145,11 @@ class Manifest(NamedTuple):
         return tuple(codes) if isinstance(codes, list | tuple) else ()
 
     @property
+    def fallback_policy(self) -> str:
+        """The setting `on-cpu-fallback`."""
+        return str(self.settings.get("on-cpu-fallback", "warn"))
+
+    @property
     def supplied(self) -> list[str]:
         """The names of the libraries that the end user is to have."""
         return [entry.name for entry in self.left_out if _migrated(entry).supplied]
@@ -157,99 +162,37 @@ def read(folder: str | os.PathLike[str]) -> Manifest:
     """Read the manifest in a bundle's contents folder."""
     path = os.path.join(folder, NAME)
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise ValueError("it is not a file")
-        with host.open_to_read(path) as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES} bytes")
-        data = json.loads(content)
+        data = json.loads(stored.read_bytes(path, MAX_BYTES))
         if data["schema"] > SCHEMA:
             raise ManifestError(f"{path} was written by a newer ortbundle; upgrade to read it")
         return _parse(data)
     except OSError as error:
         raise ManifestError(f"{path} cannot be read: {error.strerror}") from error
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ManifestError(f"{path} is damaged ({cause}); unpack or build it again") from error
+    except stored.DAMAGED as error:
+        raise damaged(path, error) from error
+
+
+def damaged(path: str, error: Exception) -> ManifestError:
+    return ManifestError(f"{path} is damaged ({stored.cause_of(error)}); unpack or build it again")
 
 
 def _parse(data: dict[str, Any]) -> Manifest:
-    manifest = Manifest(
-        target=record(Target, data["target"]),
-        settings=dict(data["settings"]),
-        files=tuple(record(File, entry) for entry in data["files"]),
-        load_order=tuple(data["load_order"]),
-        activate_before=tuple(map(str, data["activate_before"])),
-        links=tuple(record(Link, entry) for entry in data["links"]),
-        left_out=tuple(_migrated(record(LeftOut, entry)) for entry in data["left_out"]),
-        load_at_start=tuple(data.get("load_at_start", ())),
-        oldest_driver=str(data.get("oldest_driver", "")),
-        gpus=tuple(record(GpuSupport, entry) for entry in data.get("gpus", ())),
-        probe=str(data.get("probe", "")),
-        layout=str(data.get("layout", "pyinstaller")),
-        interpreter=data.get("interpreter", ""),
-        packages=tuple(data.get("packages", ())),
-        launcher_path=tuple(data.get("launcher_path", ())),
-        app=str(data.get("app", "")),
-        packs=tuple(data.get("packs", ())),
-        data_folder=data.get("data_folder", ""),
-        providers=tuple(map(_provider, data.get("providers", ()))),
+    manifest = stored.record(Manifest, data)
+    stored.refuse_outside(
+        *manifest.load_order,
+        *manifest.load_at_start,
+        *(path for row in manifest.providers for path in (*row.files, *row.load_order)),
+        *(file.path for file in manifest.files),
+        *(path for link in manifest.links for path in link),
+        *manifest.packages,
+        *manifest.launcher_path,
+        *filter(None, [manifest.interpreter, manifest.data_folder]),
     )
-    linked = (path for link in manifest.links for path in link)
-    loaded = (*manifest.load_order, *manifest.load_at_start)
-    loaded += tuple(path for row in manifest.providers for path in (*row.files, *row.load_order))
-    named = filter(None, [manifest.interpreter, manifest.data_folder])
-    others = (*manifest.packages, *manifest.launcher_path, *named)
-    for path in (*loaded, *(file.path for file in manifest.files), *linked, *others):
-        if not stays_inside(path):
-            raise ValueError(f"{path!r} is not a path inside the bundle")
-    return manifest
-
-
-def _provider(entry: dict[str, Any]) -> Provider:
-    entry = dict(entry)
-    gpus = tuple(record(GpuSupport, row) for row in entry.pop("gpus", ()))
-    return record(Provider, entry)._replace(gpus=gpus)
+    return manifest._replace(left_out=tuple(map(_migrated, manifest.left_out)))
 
 
 def _migrated(entry: LeftOut) -> LeftOut:
     return entry._replace(supplied=True) if entry.reason == SUPPLIED_BY_END_USER else entry
-
-
-_Record = TypeVar("_Record")
-_STRINGS = tuple[str, ...]
-
-
-def record(kind: type[_Record], entry: dict[str, Any]) -> _Record:
-    """Make a named tuple of plain fields from its JSON, or raise `TypeError`."""
-    types = kind.__annotations__
-    values = {field: entry[field] for field in types if field in entry}
-    for field, value in values.items():
-        expected = types[field]
-        # Nearly all end here, which every start of an app gains by.
-        if type(value) is expected:
-            continue
-        if expected == _STRINGS:
-            right = isinstance(value, list) and all(isinstance(item, str) for item in value)
-            values[field] = tuple(value)
-        else:
-            right = isinstance(value, expected)
-        if not right:
-            raise TypeError(f"{field!r} has the wrong type")
-    return kind(**values)
-
-
-def stays_inside(path: object) -> bool:
-    """Every start of an app asks this of about a hundred paths, so it has no loop in Python."""
-    if not isinstance(path, str) or "\\" in path or ":" in path or "\0" in path:
-        return False
-    try:
-        # No file system has a name with half of a surrogate pair, other than for an odd byte.
-        path.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        return False
-    return set(path.split("/")).isdisjoint(("", ".", ".."))
 
 
 def as_json(value: Any) -> Any:

@@ -112,9 +112,8 @@ class _Sessions:
 
     def _report(self, session: Any, problems: list[Problem]) -> None:
         if problem := trials.most_telling(problems):
-            policy = self._bundle.manifest.settings.get("on-cpu-fallback", "warn")
             try:
-                fallback.report(problem, policy)
+                fallback.report(problem, self._bundle.manifest.fallback_policy)
             except fallback.CudaUnavailable:
                 # The constructor would catch it, and go on with the CPU.
                 session._enable_fallback = False

@@ -7,9 +7,9 @@ of one pack have the same content, so one that an older release left behind does
 import json
 import os
 
-from ortbundle.runtime import host, manifest
+from ortbundle.runtime import stored
+from ortbundle.runtime.manifest import RECEIPTS
 
-FOLDER = manifest.RECEIPTS
 MAX_COUNT = 999
 _MAX_BYTES = 1 << 16
 
@@ -19,7 +19,7 @@ def archive_name(stem: str, suffix: str, number: int, count: int) -> str:
 
 
 def receipt_path(number: int) -> str:
-    return f"{FOLDER}/{number}.json"
+    return f"{RECEIPTS}/{number}.json"
 
 
 def receipt(stem: str, suffix: str, count: int, identity: str) -> bytes:
@@ -34,14 +34,13 @@ def missing(root: str, number: int = 1) -> list[str]:
         fields = json.loads(first)
         stem, suffix, count = fields["stem"], fields["suffix"], fields["count"]
         numbers = range(1, count + 1) if count <= MAX_COUNT else ()
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except stored.DAMAGED:
         return []
     return [archive_name(stem, suffix, n, count) for n in numbers if _read(root, n) != first]
 
 
 def _read(root: str, number: int) -> bytes:
     try:
-        with host.open_to_read(os.path.join(root, *receipt_path(number).split("/"))) as file:
-            return file.read(_MAX_BYTES)
-    except OSError:
+        return stored.read_bytes(os.path.join(root, *receipt_path(number).split("/")), _MAX_BYTES)
+    except (OSError, ValueError):
         return b""

@@ -296,8 +296,7 @@ class Sessions:
 
     def _report(self, problem: Problem, error: Exception | None = None) -> None:
         if self._override != "off":
-            policy = self._bundle.manifest.settings.get("on-cpu-fallback", "warn")
-            fallback.report(problem, policy, error)
+            fallback.report(problem, self._bundle.manifest.fallback_policy, error)
 
 
 def _is_being_constructed(session: Any) -> bool:

@@ -122,7 +122,7 @@ def _name_damaged_bridge(bundle: libraries.Libraries) -> None:
 
 def _name_missing_parts(bundle: libraries.Libraries) -> None:
     """A part with vendored files is named when CUDA is asked for. One with the app's own is not."""
-    silent = bundle.manifest.settings.get("on-cpu-fallback") == "silent"
+    silent = bundle.manifest.fallback_policy == "silent"
     if not silent and os.path.isdir(os.path.join(bundle.root, manifest.RECEIPTS)):
         from ortbundle.runtime import diagnosis, output
 

@@ -28,7 +28,7 @@ def execution_providers() -> list[str]:
         stale = bundle and bundle.changes and bundle.manifest.settings.get("cuda") is not False
         problem = diagnosis.changed(bundle) if bundle and stale and len(names) == 1 else None
     if bundle and problem and providers.override() != "off":
-        fallback.report(problem, bundle.manifest.settings.get("on-cpu-fallback", "warn"))
+        fallback.report(problem, bundle.manifest.fallback_policy)
     return names
 
 

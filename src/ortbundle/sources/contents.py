@@ -7,7 +7,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import PurePosixPath
 
 from ortbundle.catalog import nvidia, ort, system
-from ortbundle.runtime.manifest import stays_inside
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.sources.source import NATIVE, Wheel, normalised
 
 _MODULE = re.compile(rf"([\w/]+?)(/__init__)?(\.py|{'|'.join(map(re.escape, EXTENSION_SUFFIXES))})")

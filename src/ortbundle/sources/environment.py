@@ -13,7 +13,7 @@ from ortbundle.catalog import consumers, ort, providers
 from ortbundle.catalog.providers import Provider
 from ortbundle.remedies import Installer
 from ortbundle.runtime import host
-from ortbundle.runtime.manifest import stays_inside
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.sources.folders import in_conda, in_folder, in_home, in_package
 from ortbundle.sources.index import Sources
 from ortbundle.sources.source import LibrarySource, SourceFile, Wheel

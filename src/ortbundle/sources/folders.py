@@ -13,7 +13,7 @@ from ortbundle.binary import Binary, try_read
 from ortbundle.binary.strings import scan
 from ortbundle.catalog import consumers, nvidia, ort
 from ortbundle.findings import BadInput
-from ortbundle.runtime.manifest import stays_inside
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.sources.source import (
     NATIVE,
     LibrarySource,

@@ -1,8 +1,5 @@
 """Where an installed wheel is published, and what the file at that address holds."""
 
-import base64
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +15,14 @@ from ortbundle.gpu_pack.installer.remote import open_zip
 from ortbundle.gpu_pack.model import Archive, Member, PackError
 from ortbundle.sources import installer
 from ortbundle.sources.environment import Environment
-from ortbundle.sources.source import MAX_TEXT_BYTES, LibrarySource, Wheel, read_text
+from ortbundle.sources.source import (
+    MAX_TEXT_BYTES,
+    LibrarySource,
+    Wheel,
+    read_text,
+    record_rows,
+    recorded_sha256,
+)
 
 # In a lock file, `direct_url.json` or an installer's report. A password or a query is left behind.
 _ADDRESS = re.compile(r"""(https?://)(?:[^\s"'/]*@)?([^\s"'?#]+/([^\s"'?#/]+\.whl))""")
@@ -55,8 +59,6 @@ class Published:
                     self.archives[wheel].append(Archive(name, (url,), _members(url)))
                 except PackError as error:
                     self.causes[wheel] = f"{url}: {error.problem.facts['cause']}"
-                except csv.Error as error:
-                    self.causes[wheel] = f"{url} is no wheel: {error}"
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(look, wheels))
@@ -80,12 +82,8 @@ def _members(url: str) -> tuple[Member, ...]:
         if len(records) != 1:
             raise ValueError("it has no RECORD")
         text = archive.open(records[0]).read(MAX_TEXT_BYTES).decode("utf-8", "replace")
-    rows = (row for row in csv.reader(io.StringIO(text)) if len(row) == 3 and row[0] in entries)
+    rows = (row for row in record_rows(text) if len(row) == 3 and row[0] in entries)
     return tuple(
-        Member(path, entries[path].file_size, _hex(digest), entries[path].compress_size)
+        Member(path, entries[path].file_size, recorded_sha256(digest), entries[path].compress_size)
         for path, digest, _ in rows
     )
-
-
-def _hex(recorded: str) -> str:
-    return base64.urlsafe_b64decode(recorded.partition("=")[2] + "==").hex()

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from ortbundle.catalog import nvidia, ort, system
 from ortbundle.runtime import host
-from ortbundle.runtime.manifest import stays_inside
+from ortbundle.runtime.stored import stays_inside
 
 NATIVE = re.compile(r".*\.(so(\.\d+)*|dll|pyd)", re.IGNORECASE)
 MAX_TEXT_BYTES = 8 << 20
@@ -78,7 +78,7 @@ class SourceFile:
     place: PurePosixPath
     #: What a wheel's RECORD says of it.
     recorded_size: int | None = None
-    recorded_hash: str = ""
+    recorded_sha256: str = ""
 
     @property
     def name(self) -> str:
@@ -88,11 +88,9 @@ class SourceFile:
     def path(self) -> Path:
         return self.source.root / self.relative
 
-    def contradicts(self, sha256: bytes) -> bool:
+    def contradicts(self, sha256: str) -> bool:
         """Say whether the RECORD has another hash for this file."""
-        algorithm, _, recorded = self.recorded_hash.partition("=")
-        actual = base64.urlsafe_b64encode(sha256).decode().rstrip("=")
-        return algorithm == "sha256" and recorded != actual
+        return self.recorded_sha256 not in ("", sha256)
 
     def matches_record(self) -> bool:
         """Say whether the file on disk is this wheel's. Reads all of it where the size agrees."""
@@ -101,7 +99,7 @@ class SourceFile:
 
         try:
             right_size = self.recorded_size in (None, self.path.stat().st_size)
-            return right_size and not self.contradicts(bytes.fromhex(sha256_of(self.path)))
+            return right_size and not self.contradicts(sha256_of(self.path))
         except OSError:
             return False
 
@@ -133,7 +131,9 @@ class Wheel(LibrarySource):
                 # This path becomes the file's place in a bundle, which it must not lead out of.
                 if not (relative.is_absolute() or ".." in relative.parts or ":" in row[0]):
                     size = int(row[2]) if row[2].isdecimal() else None
-                    files.append(SourceFile(self, relative, relative, size, row[1]))
+                    files.append(
+                        SourceFile(self, relative, relative, size, recorded_sha256(row[1]))
+                    )
         return tuple(files)
 
     def licence(self, libraries: Iterable[Path]) -> Licence:
@@ -161,13 +161,26 @@ class Wheel(LibrarySource):
             return ""
 
     def record(self) -> Iterator[list[str]]:
-        """Read line by line, so that a stray quote spoils one entry and not all that follow."""
-        for line in self.read("RECORD").splitlines():
-            if '"' not in line:
-                yield line.split(",")
-            else:
-                with contextlib.suppress(csv.Error):
-                    yield from csv.reader([line])
+        return record_rows(self.read("RECORD"))
+
+
+def record_rows(text: str) -> Iterator[list[str]]:
+    """Read line by line, so that a stray quote spoils one entry and not all that follow."""
+    for line in text.splitlines():
+        if '"' not in line:
+            yield line.split(",")
+        else:
+            with contextlib.suppress(csv.Error):
+                yield from csv.reader([line])
+
+
+def recorded_sha256(field: str) -> str:
+    """Return a RECORD's hash in hexadecimal, or nothing if it is no SHA-256."""
+    algorithm, _, digest = field.partition("=")
+    with contextlib.suppress(ValueError):
+        digest = base64.urlsafe_b64decode(f"{digest}==").hex()
+    # One that is damaged or empty must still be unlike every file's.
+    return (digest or field) if algorithm == "sha256" else ""
 
 
 def normalised(name: str) -> str:

@@ -14,7 +14,8 @@ from ortbundle.checks.operators import operators_of
 from ortbundle.findings import BadInput, Finding, diagnose
 from ortbundle.runtime import onnx
 from ortbundle.runtime.compute import MAX_ELEMENTS
-from ortbundle.runtime.manifest import Manifest, stays_inside
+from ortbundle.runtime.manifest import Manifest
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.runtime.trimmed import Trimmed
 from ortbundle.text import listed
 

@@ -12,7 +12,6 @@ import os
 import posixpath
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -95,7 +94,7 @@ def restore(top: Path, *, dry_run: bool = False) -> Outcome:
             # A full disk is a good reason to remove, and must not prevent it.
             with contextlib.suppress(OSError):
                 if found:
-                    _record(top, replace(found, finished=False), unused)
+                    _record(top, found._replace(finished=False), unused)
             # What sets the rest going goes first, so that a Python still starts at every point.
             order = sorted(owned.values(), key=lambda e: not e.path.endswith((".pth", ".py")))
             _delete(top, order, earlier.folders)

@@ -20,6 +20,7 @@ from ortbundle.plan.layouts.base import lies_inside
 from ortbundle.plan.layouts.vendored import VendoredLayout
 from ortbundle.remedies import Installer
 from ortbundle.runtime import manifest
+from ortbundle.runtime.stored import stays_inside
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.index import Sources
@@ -58,7 +59,7 @@ class Job:
         top, lines = self.top, []
         for path in (*self.paths, *more, manifest.NAME):
             parents = (top / parent for parent in PurePosixPath(path).parents)
-            if not manifest.stays_inside(path):
+            if not stays_inside(path):
                 raise BadInput(
                     f"{path} has a ':' or a '\\', which a manifest cannot hold; rename it"
                 )

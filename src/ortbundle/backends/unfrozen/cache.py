@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ortbundle import __version__
 from ortbundle.runtime import host
+from ortbundle.runtime.stored import DAMAGED
 from ortbundle.settings import Settings
 
 #: Where each planned file lies, and the stamps of all that the plan was made from.
@@ -35,5 +36,5 @@ def is_current(folder: Path) -> bool:
     try:
         stored = json.loads((folder / SOURCES).read_bytes())["stamps"]
         return bool(stored == stamps(stored))
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, *DAMAGED):
         return False
