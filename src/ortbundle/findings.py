@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from ortbundle.codes import CODES, Severity
 from ortbundle.remedies import Remedy
-from ortbundle.text import printable
+from ortbundle.runtime.text import printable
 
 
 @dataclass(frozen=True)

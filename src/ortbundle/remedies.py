@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortbundle.runtime import host
-from ortbundle.text import printable
+from ortbundle.runtime.text import printable
 
 
 def quote(word: str, *, windows: bool) -> str:

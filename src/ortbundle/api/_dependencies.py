@@ -14,8 +14,8 @@ from ortbundle.closure import Library, walk
 from ortbundle.findings import BadInput, Finding, diagnose, spelled
 from ortbundle.loader.files import absolute_path
 from ortbundle.remedies import Remedy
+from ortbundle.runtime.text import dotted
 from ortbundle.sources.index import Sources
-from ortbundle.text import dotted
 
 _AnyPath = str | os.PathLike[str]
 
@@ -110,7 +110,7 @@ def _dependency(library: Library) -> Dependency:
         needed_by=_importers(library),
         size=binary.size if binary else None,
         version=dotted(binary.file_version) if binary and binary.file_version else None,
-        wheel=file.source.name if file else (library.requirement or "").partition("==")[0] or None,
+        wheel=file.source.name if file else library.wheel_name or None,
         wheel_path=file.path if file else None,
         problem=library.problem or None,
         tried=library.tried,

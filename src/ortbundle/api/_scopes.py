@@ -66,7 +66,7 @@ class Scopes:
         sources = library.scope.sources or next(sites, None) or self._running()
         if library.requirement:
             # Another wheel's file of this name is for another CUDA major, or private to a package.
-            wheel = sources.wheel(library.requirement.partition("==")[0])
+            wheel = sources.wheel(library.wheel_name)
             files = wheel.libraries if wheel else ()
             yield from (file.path for file in files if file.name.lower() == name)
         else:

@@ -15,7 +15,7 @@ from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.runtime import diagnosis, hashes, packages, parts
 from ortbundle.runtime.integrity import Depth, fault_of
 from ortbundle.runtime.manifest import NAME, RECEIPTS, SBOM, File
-from ortbundle.text import first_few
+from ortbundle.runtime.text import first_few
 
 VENDOR = "run 'ortbundle vendor' on the folder"
 _AGAIN = "unpack, copy, build or vendor the bundle again"

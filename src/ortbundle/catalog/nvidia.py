@@ -1,6 +1,7 @@
 """NVIDIA's libraries, one row each: their file names, wheels, licences, and who opens them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -241,3 +242,8 @@ def requirement(name: str, stack: Stack) -> str | None:
         return wheel
     major = library.version.format(cuda=cuda, cufft=cuda - 1).partition(".")[0]
     return f"{wheel}=={major}.*"
+
+
+def cudnn_version(files: Iterable[Any]) -> str:
+    """Return that of cuDNN's wheel among a plan's or a manifest's files, or nothing."""
+    return next((file.version for file in files if "cudnn" in file.wheel), "")

@@ -15,8 +15,8 @@ from ortbundle.codes import Severity
 from ortbundle.findings import Finding, diagnose
 from ortbundle.loader import FORBIDDEN
 from ortbundle.remedies import Remedy
+from ortbundle.runtime.text import dotted, listed, printable
 from ortbundle.sources.source import SourceFile
-from ortbundle.text import dotted, listed, printable
 
 _MSVC_LINKER = 14
 _CODES = {
@@ -102,7 +102,7 @@ def _missing(library: Library, importers: list[Binary], stack: Stack, copy: Path
     elif library.requirement:
         then = "then put its libraries on the search path, or build the bundle again"
         fix = Remedy(install=[library.requirement], then="" if sources else then)
-        notes.append(f"it comes with {_wheel_name(library)}")
+        notes.append(f"it comes with {library.wheel_name}")
         others = other_majors(library, nvidia.stack_of(name).cuda or stack.cuda)
         if other := next((pair for pair in others if os.path.exists(pair[1].path)), None):
             code, file = other
@@ -189,7 +189,7 @@ def _failure(
     missing, ways = library.status == "missing", {edge.how for edge in library.needed_by}
     message = f"{library.name} {'is missing' if missing else 'cannot be used'}"
     severity: Severity = "error"
-    if not (library.required and library.status in ("missing", "unusable")):
+    if not library.is_lacking:
         message += " (optional)"
         # The catalogue's optional libraries are those that some releases do not have.
         severity = "note" if missing and ways == {"by-name"} else "warning"
@@ -255,15 +255,11 @@ def _in_no_wheel(closure: Closure) -> Iterator[Finding]:
     for requirement, libraries in by_wheel.items():
         yield diagnose(
             "not-from-a-wheel",
-            f"a build would need {_wheel_name(libraries[0])} for "
+            f"a build would need {libraries[0].wheel_name} for "
             + ", ".join(library.name for library in libraries),
             Remedy(install=[requirement]),
             tuple(f"the loader takes {library.path}" for library in libraries),
         )
-
-
-def _wheel_name(library: Library) -> str:
-    return (library.requirement or "").partition("==")[0]
 
 
 def _wanted_by(library: Library) -> str:

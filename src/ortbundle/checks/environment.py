@@ -2,11 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from ortbundle.binary import UnreadableBinary, read
 from ortbundle.catalog import nvidia, system
@@ -15,11 +11,13 @@ from ortbundle.catalog.providers import CUDA
 from ortbundle.checks import repair
 from ortbundle.checks.dependencies import other_majors, too_old
 from ortbundle.closure import Closure, Library, source_closure
+from ortbundle.closure.model import FAILING
 from ortbundle.findings import Finding, diagnose
 from ortbundle.remedies import Remedy
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.index import Sources
+from ortbundle.sources.requirements import required_by
 from ortbundle.sources.source import LibrarySource, Wheel
 
 
@@ -126,20 +124,11 @@ def _who_brings_it_back(environment: Environment) -> Iterator[str]:
     """Name the packages whose requirement the cure leaves unmet, as installers will complain."""
     others = {wheel.name for wheel in environment.flavours} - {CUDA.distribution}
     for wheel in environment.sources.wheels:
-        for name in sorted(others.intersection(_required_by(wheel))):
+        for name in sorted(others & {entry.name for entry in required_by(wheel)}):
             yield (
                 f"{wheel.name} requires {name} by name, though {CUDA.distribution} has the same "
                 "module; installing or upgrading it brings the clash back"
             )
-
-
-def _required_by(wheel: Wheel) -> Iterator[str]:
-    """Yield what a wheel requires here with no extra. Its metadata may be damaged."""
-    for line in wheel.metadata("Requires-Dist"):
-        with suppress(ValueError):
-            requirement = Requirement(line)
-            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-                yield canonicalize_name(requirement.name)
 
 
 def _absences(
@@ -148,7 +137,7 @@ def _absences(
     """Return a line for each absent library under its finding's code, and what to reinstall."""
     causes, spoiled = defaultdict(list), []
     for library in closure.libraries:
-        if library.status in ("missing", "unusable") and not system.is_msvc_runtime(library.name):
+        if library.status in FAILING and not system.is_msvc_runtime(library.name):
             edge, listed = library.needed_by[0], sources.listing(library.name, closure.stack.cuda)
             link = f"{edge.library} {'loads' if edge.how == 'by-name' else 'links'} {library.name}"
             if file := library.source_file or next(iter(listed), None):

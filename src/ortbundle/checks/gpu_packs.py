@@ -5,11 +5,11 @@ from itertools import groupby
 
 from ortbundle.catalog import gpus as catalog
 from ortbundle.checks.cards import extra_pack
-from ortbundle.checks.requirements import Targets, span_of, titles_by_sm
+from ortbundle.checks.requirements import span_of, unserved_by_all
 from ortbundle.findings import Finding, diagnose
 from ortbundle.gpu_pack.choice import first_serving, rows_for
 from ortbundle.gpu_pack.model import Pack
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 #: Each generation, and last any newer GPU.
 _GPUS = (*catalog.GENERATIONS, catalog.FUTURE)
@@ -48,15 +48,14 @@ def _by_driver(packs: Sequence[Pack], sm: int) -> dict[str, str]:
 def check_packs_serve(
     packs: Sequence[Pack], gpus: Sequence[str], min_driver: str, os: str
 ) -> Iterator[Finding]:
-    """As `check_targets`, where any one of the packs will do for each GPU."""
-    for sm, cards in (titles_by_sm(gpus) or {0: "a GPU"}).items():
-        targets = Targets([sm] if sm else [], min_driver.strip(), os)
+    if any(pack.any_gpu for pack in packs):
+        return
+    builds = [(None, pack.gpus) for pack in packs]
+    for code, cards, targets in unserved_by_all(builds, gpus, min_driver, os):
         fix = "ask for less: no release that ortbundle knows serves that with this Python"
         if extra := extra_pack(targets):
             fix = f"add a pack that does, as with: --gpu-pack-extra {extra}"
-        having_code = [pack for pack in packs if pack.any_gpu or not targets.unserved(pack.gpus)]
-        if not having_code:
-            yield diagnose("gpu-not-served", f"no GPU pack runs on {cards}", fix)
-        elif all(targets.too_new(None, pack.gpus) for pack in having_code):
-            message = f"no GPU pack can use {cards} with driver {targets.driver}"
-            yield diagnose("driver-not-served", message, fix)
+        how = f"runs on {cards}"
+        if code == "driver-not-served":
+            how = f"can use {cards} with driver {targets.driver}"
+        yield diagnose(code, f"no GPU pack {how}", fix)

@@ -13,8 +13,8 @@ from packaging.markers import Marker
 
 from ortbundle.findings import Finding, diagnose
 from ortbundle.remedies import Installer, Remedy
+from ortbundle.runtime.text import dotted, first_few
 from ortbundle.sources.uv_project import UvProject
-from ortbundle.text import dotted, first_few
 
 _PLATFORM = "win_amd64"
 _WINDOWS = {

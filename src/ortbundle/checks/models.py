@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import sys
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,8 +13,9 @@ from pathlib import Path, PureWindowsPath
 from ortbundle.binary.onnx import external_files
 from ortbundle.findings import Finding, diagnose
 from ortbundle.runtime import manifest
+from ortbundle.runtime.text import first_few
 from ortbundle.runtime.trimmed import Trimmed
-from ortbundle.text import first_few
+from ortbundle.sources.python_code import nodes_in
 
 MAX_SOURCE_SIZE = 4 << 20
 #: The project may be a home folder, or hold a data set. Shallow files are looked at first.
@@ -66,13 +66,7 @@ def strings_in(sources: Iterable[Path]) -> Iterator[str]:
 
 
 def _named(source: bytes) -> list[str]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    values = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    values = (node.value for node in nodes_in(source) if isinstance(node, ast.Constant))
     without_query = (value.partition("?")[0] for value in values if isinstance(value, str))
     return [text for text in without_query if text.lower().endswith(_SUFFIXES)]
 

@@ -4,7 +4,6 @@ No wheel of ours has one, so this is the only thing that a bundle takes from the
 All of its files come from one folder and one release.
 """
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from pathlib import Path
 from ortbundle.binary import Binary, UnreadableBinary, read
 from ortbundle.catalog import msvc
 from ortbundle.findings import Fault, diagnose
-from ortbundle.text import dotted
+from ortbundle.runtime.stored import names_in
+from ortbundle.runtime.text import dotted
 
 Version = tuple[int, ...]
 
@@ -79,10 +79,7 @@ def _toolset(binary: Binary) -> Version:
 
 def _examine(folder: Path, names: set[str], user: Binary) -> MsvcRuntime | str:
     """Return the folder's runtime, or why it will not do: nothing, if it has no part of one."""
-    try:
-        listing = {name.lower(): folder / name for name in os.listdir(folder)}
-    except (OSError, ValueError):
-        return ""
+    listing = {name.lower(): folder / name for name in names_in(folder)}
     members = {name: _member(listing[name], user) for name in msvc.MEMBERS if name in listing}
     if not members:
         return ""

@@ -8,7 +8,7 @@ from ortbundle.catalog import operators
 from ortbundle.checks.models import models_in
 from ortbundle.findings import BadInput, Finding, diagnose
 from ortbundle.runtime import onnx
-from ortbundle.text import dotted, listed
+from ortbundle.runtime.text import dotted, listed
 
 _LFS_POINTER = b"version https://git-lfs"
 

@@ -10,7 +10,7 @@ from ortbundle.binary.symbols import needed_version, newest_version
 from ortbundle.catalog import nvidia, ort, providers
 from ortbundle.findings import Finding, diagnose
 from ortbundle.runtime.sessions import FIRST_WITHOUT_CRASH
-from ortbundle.text import dotted, first_few
+from ortbundle.runtime.text import dotted, first_few
 
 _LIBSTDCXX = "libstdc++.so.6"
 # Each of these opens the machine's own drivers, and Mesa's are C++ built with that machine's GCC.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ortbundle.catalog import gpus as catalog
 from ortbundle.catalog import providers
-from ortbundle.checks.requirements import Targets, titles_by_sm
+from ortbundle.checks.requirements import unserved_by_all
 from ortbundle.findings import Finding, diagnose
 from ortbundle.runtime.manifest import GpuSupport, Provider
 
@@ -32,17 +32,15 @@ def describe(rows: Sequence[Provider]) -> Iterator[str]:
 def check_providers_serve(
     rows: Sequence[Provider], gpus: Sequence[str], min_driver: str, os: str
 ) -> Iterator[Finding]:
-    """As `check_targets`, for a bundle without CUDA. Any one provider will do for each GPU."""
+    """For a bundle without CUDA."""
     others = [row for row in rows if row.files]
     if not others or not all(row.gpus for row in others):
         return
     titles, needs = " or ".join(row.title for row in others), list(describe(others))
     fix = f"install {providers.CUDA.distribution} as well, or a provider for any GPU"
-    for sm, cards in (titles_by_sm(gpus) or {0: "a GPU"}).items():
-        targets = Targets([sm] if sm else [], min_driver.strip(), os)
-        having_code = [row for row in others if not targets.unserved(row.gpus)]
-        if not having_code:
-            yield diagnose("gpu-not-served", f"{titles} does not run on {cards}", fix, needs)
-        elif all(targets.too_new(row.cuda, row.gpus) for row in having_code):
-            message = f"{titles} cannot use {cards} with driver {targets.driver}"
-            yield diagnose("driver-not-served", message, fix, needs)
+    builds = [(row.cuda, row.gpus) for row in others]
+    for code, cards, targets in unserved_by_all(builds, gpus, min_driver, os):
+        how = f"does not run on {cards}"
+        if code == "driver-not-served":
+            how = f"cannot use {cards} with driver {targets.driver}"
+        yield diagnose(code, f"{titles} {how}", fix, needs)

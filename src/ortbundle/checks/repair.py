@@ -13,11 +13,11 @@ from ortbundle.catalog.providers import CUDA
 from ortbundle.checks.requirements import releases_for
 from ortbundle.closure import Closure
 from ortbundle.remedies import Remedy
+from ortbundle.runtime.text import dotted
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.index import Sources
 from ortbundle.sources.source import LibrarySource, Wheel
-from ortbundle.text import dotted
 
 
 def keeping_release(
@@ -33,8 +33,7 @@ def keeping_release(
     spoiled = {*(wheel for wheel in spoiled if wheel in installed), *_clashing(environment, stack)}
     if len(environment.flavours) > 1:
         spoiled |= set(environment.flavours)
-    required = (library for library in closure.libraries if library.required)
-    wanted = [library.name for library in required if library.status in ("missing", "unusable")]
+    wanted = [library.name for library in closure.libraries if library.is_lacking]
     install = {
         wheel.name: f"{wheel.name}=={wheel.version}"
         for wheel in sorted(spoiled, key=str)

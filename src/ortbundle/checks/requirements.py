@@ -20,7 +20,7 @@ from ortbundle.findings import Finding, diagnose
 from ortbundle.gpu_targets import parse_driver, parse_gpu, title_of
 from ortbundle.remedies import Remedy
 from ortbundle.runtime.manifest import GpuSupport
-from ortbundle.text import dotted, printable
+from ortbundle.runtime.text import dotted, printable
 
 _CUDNN_OPS = re.compile(r"libcudnn_ops\.so[.\d]*|cudnn_ops64_\d+\.dll", re.IGNORECASE)
 _JSON_FIELDS = ("sm", "code", "driver", "driver_cuda")
@@ -176,6 +176,23 @@ class Targets:
 
     def met_by(self, cuda: int, rows: Sequence[GpuSupport]) -> bool:
         return bool(rows) and not self.unserved(rows) and not self.too_new(cuda, rows)
+
+
+def unserved_by_all(
+    builds: Sequence[tuple[int | None, Sequence[GpuSupport]]],
+    gpus: Sequence[str],
+    min_driver: str,
+    os: str,
+) -> Iterator[tuple[str, str, Targets]]:
+    """As `check_targets`, where any one of `builds`, each with its CUDA major, will do for a GPU.
+
+    Yield the finding's code, what the user has called that GPU, and the target that is not met.
+    """
+    for sm, cards in (titles_by_sm(gpus) or {0: "a GPU"}).items():
+        targets = Targets([sm] if sm else [], min_driver.strip(), os)
+        having_code = [(cuda, rows) for cuda, rows in builds if not targets.unserved(rows)]
+        if all(targets.too_new(cuda, rows) for cuda, rows in having_code):
+            yield "driver-not-served" if having_code else "gpu-not-served", cards, targets
 
 
 def _older(driver: str, needed: str) -> bool:

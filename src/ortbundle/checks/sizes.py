@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ortbundle.findings import Finding, diagnose
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 #: A file of a GitHub release must be smaller than this.
 RELEASE_FILE = 2 << 30

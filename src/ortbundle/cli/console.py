@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from ortbundle.findings import Finding
-from ortbundle.text import printable
+from ortbundle.runtime.text import printable
 
 
 class Parser(argparse.ArgumentParser):

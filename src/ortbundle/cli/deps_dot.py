@@ -1,7 +1,7 @@
 """The view of `deps` for Graphviz."""
 
 from ortbundle.cli.deps_graph import Graph, Node
-from ortbundle.text import megabytes, printable
+from ortbundle.runtime.text import megabytes, printable
 
 _NODE_STYLES = {
     "input": "style=bold",

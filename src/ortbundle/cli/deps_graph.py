@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle.api import Dependency, Importer, Report
+from ortbundle.closure.model import FAILING
 from ortbundle.findings import BadInput
 
 
@@ -26,7 +27,7 @@ class Node:
 
     @property
     def fails(self) -> bool:
-        return self.status in ("missing", "unusable")
+        return self.status in FAILING
 
 
 class Graph:

@@ -7,8 +7,9 @@ from typing import TextIO
 
 from ortbundle.api import Importer, Report
 from ortbundle.cli.deps_graph import Graph, Node
+from ortbundle.closure.model import FAILING
 from ortbundle.runtime import host
-from ortbundle.text import printable
+from ortbundle.runtime.text import printable
 
 #: A branch that goes deeper is continued at the margin, so that no line is mostly indentation.
 _MAX_DEPTH = 20
@@ -146,7 +147,7 @@ def findings_and_summary(report: Report, about: list[Node] | None, style: Style)
             yield from (style.paint(headline, _SEVERITY[finding.severity]), *rest, "")
     counts: Counter[str] = Counter()
     for library in report.libraries:
-        optional = library.status in ("missing", "unusable") and not library.required
+        optional = library.status in FAILING and not library.required
         counts[f"{library.status} (optional)" if optional else library.status] += 1
     total = len(report.libraries)
     parts = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ortbundle import __version__
 from ortbundle.cli import console
 from ortbundle.findings import BadInput, Fault
-from ortbundle.text import printable
+from ortbundle.runtime.text import printable
 
 # Each is a module of this package with `run(argv) -> int`, imported only when it is asked for.
 _COMMANDS = {

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ortbundle.cli import console
 from ortbundle.pack import DEFAULT_MAX_SIZE, pack
+from ortbundle.runtime.text import megabytes
 from ortbundle.settings import Settings, flags_in
-from ortbundle.text import megabytes
 
 _ABOUT = """Make archives for download, with a checksum file: zip of a Windows app, and
 tar.zst of a Linux one. The same folder gives the same bytes."""

@@ -10,8 +10,8 @@ from ortbundle.cli import console
 from ortbundle.cli import verify as verify_command
 from ortbundle.findings import has_errors
 from ortbundle.plan import Plan
+from ortbundle.runtime.text import listed, megabytes, printable
 from ortbundle.settings import FALLBACK_POLICIES
-from ortbundle.text import listed, megabytes, printable
 from ortbundle.verify import Verdict
 
 if TYPE_CHECKING:

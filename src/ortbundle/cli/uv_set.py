@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,10 @@ from packaging.requirements import Requirement
 
 from ortbundle.cli import console
 from ortbundle.findings import BadInput
+from ortbundle.install.staging import replacing
 from ortbundle.settings import project_file
-from ortbundle.sources.uv_project import RULES, requirements, written
+from ortbundle.sources.requirements import requirements
+from ortbundle.sources.uv_project import RULES, written
 
 _KEYS = {
     "exclude-dependencies": (Requirement, "never install this, whoever requires it"),
@@ -90,8 +91,6 @@ def _edited(text: str, added: dict[str, list[str]]) -> str:
 
 def _replace(path: Path, content: bytes) -> None:
     """In one step, so that a full disk leaves the old file."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        new = Path(folder, path.name)
+    with replacing(path) as new:
         new.write_bytes(content)
         shutil.copymode(path, new)
-        new.replace(path)

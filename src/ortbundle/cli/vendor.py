@@ -10,7 +10,7 @@ from ortbundle.backends.folder.job import Job
 from ortbundle.cli import console, planning
 from ortbundle.findings import BadInput
 from ortbundle.install.lock import exclusive
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 from ortbundle.verify import Request, verify
 
 _EXAMPLES = """examples:

@@ -8,8 +8,8 @@ from typing import Any
 from ortbundle.checks import cards, gpu_packs, providers
 from ortbundle.cli import console
 from ortbundle.findings import BadInput, Findings, diagnose, has_errors
+from ortbundle.runtime.text import listed
 from ortbundle.settings import Settings, flags_in
-from ortbundle.text import listed
 from ortbundle.verify import LEVELS, Request, Smoke, Verdict, models, verify
 
 _EXAMPLES = """levels:

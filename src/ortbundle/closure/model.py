@@ -11,6 +11,7 @@ from ortbundle.sources.index import Sources
 from ortbundle.sources.source import SourceFile
 
 Status = Literal["found", "wheel", "system", "driver", "missing", "unusable"]
+FAILING = ("missing", "unusable")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Library:
     binary: Binary | None = field(default=None, repr=False, compare=False)
     #: What was consulted for it, when it was first asked for.
     scope: Scope = field(default=Scope(), repr=False, compare=False)
+
+    @property
+    def is_lacking(self) -> bool:
+        """Whether a root cannot load for want of it."""
+        return self.required and self.status in FAILING
+
+    @property
+    def wheel_name(self) -> str:
+        return (self.requirement or "").partition("==")[0]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from ortbundle.binary import How, Symbol
 from ortbundle.closure.model import Edge, Library
 from ortbundle.closure.process import Resolution
 from ortbundle.loader import Attempt
-from ortbundle.text import listed
+from ortbundle.runtime.text import listed
 
 
 class Node:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ortbundle.binary import Binary, Need, Symbol
 from ortbundle.catalog import nvidia, ort, providers, system
 from ortbundle.catalog.nvidia import Stack
-from ortbundle.closure.model import Closure, Edge, Library, Scope
+from ortbundle.closure.model import FAILING, Closure, Edge, Library, Scope
 from ortbundle.closure.node import Node
 from ortbundle.closure.process import Process
 from ortbundle.loader import Attempt, FileCache, Loader, SearchContext, loader_for
@@ -149,7 +149,7 @@ class _Walk:
             need = replace(need, name=process.expand_wildcard(need.name, importer.module))
         status, lookup, module = resolution = process.resolve(need, importer.module)
         path = lookup.path and self._as_root(lookup.path)
-        key = process.loader.fold(need.name), path, status in ("missing", "unusable")
+        key = process.loader.fold(need.name), path, status in FAILING
         if key not in self._nodes:
             library = Library(
                 need.name,

@@ -147,7 +147,7 @@ class Packs:
         self.failure = problem
         if self.app.manifest.other_providers:
             # The app may yet have the GPU, through a provider of its own.
-            output.warn(f"{problem.message}\n{problem.fix}\n({problem.code})")
+            output.warn(diagnosis.text_of(problem, "\n"))
         else:
             fallback.say(problem)
 

@@ -4,13 +4,14 @@ import argparse
 import json
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ortbundle.gpu_pack import problems, prompts, store
+from ortbundle.gpu_pack import prompts, store
 from ortbundle.gpu_pack.app import Packs
 from ortbundle.gpu_pack.model import FLAG, PackError
-from ortbundle.runtime import doctor, output, report
+from ortbundle.runtime import diagnosis, doctor, output, report
 from ortbundle.runtime.fallback import CudaUnavailable
+from ortbundle.runtime.text import megabytes
 
 _USAGE = f"{FLAG} status [--json] | install [FILE|DIR]... | remove"
 
@@ -36,28 +37,26 @@ def run(packs: Packs, argv: list[str]) -> int:
     try:
         return int(options.function(packs, options))
     except (CudaUnavailable, PackError) as error:
-        output.warn(f"{error.problem.message}\n{error.problem.fix}\n({error.problem.code})")
+        output.warn(diagnosis.text_of(error.problem, "\n"))
     except (KeyboardInterrupt, prompts.Cancelled):
         output.warn("Cancelled. The next install goes on from here.")
     return 1
 
 
 def _status(packs: Packs, options: argparse.Namespace) -> int:
-    found, pack = packs.machine, packs.facts()
+    pack = packs.facts()
     problem = None if pack and pack["installed"] else packs.problem()
-    facts = {
+    facts: dict[str, Any] = {
         "schema": 1,
-        "driver": found and {"version": found.version, "cuda": found.cuda, "error": found.error},
-        "gpus": [gpu._asdict() for gpu in found.gpus] if found else [],
+        **report.machine(packs.machine),
         "pack": pack,
         "problem": problem and problem._asdict(),
     }
     lines = [*report.describe_pack(pack), *report.describe_machine(facts)]
     if pack:
-        lines += [f"size: {problems.size(pack['disk_bytes'])} on disk", "archives:"]
+        lines += [f"size: {megabytes(pack['disk_bytes'])} on disk", "archives:"]
         lines += [f"  {a['name']}: {' or '.join(a['urls'])}" for a in pack["archives"]]
-    if problem:
-        lines += [f"problem: {problem.message} ({problem.code})", f"fix: {problem.fix}"]
+    lines += report.describe_problem(facts["problem"])
     text = json.dumps(facts, indent=1) if options.json else "\n".join(lines)
     suffix = "-gpu.json" if options.json else "-gpu.txt"
     return 0 if doctor.deliver(text + "\n", suffix, options.output) else 1
@@ -68,7 +67,7 @@ def _install(packs: Packs, options: argparse.Namespace) -> int:
         _usage(f"there is no file or folder {absent[0]}")
     if (pack := packs.wanted()) is None:
         problem = packs.problem()
-        _say(f"Nothing was installed. {problem.message} {problem.fix} ({problem.code})")
+        _say(f"Nothing was installed. {diagnosis.text_of(problem)}")
         # Whether a pack serves is not known.
         return int(problem.code == "driver-error")
     had_failed = packs.set_aside(pack) is not None

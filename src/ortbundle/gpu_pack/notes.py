@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ortbundle.gpu_pack import store
 from ortbundle.runtime import host
+from ortbundle.runtime.stored import names_in
 
 #: The user has said no.
 DECLINED = "declined"
@@ -46,7 +46,7 @@ class Notes:
                 os.unlink(self._path(name))
 
     def names(self) -> list[str]:
-        names = store.names_in(self._place)
+        names = names_in(self._place)
         return [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX)]
 
     @contextlib.contextmanager

@@ -9,6 +9,7 @@ from ortbundle.gpu_pack.model import FLAG, Pack
 from ortbundle.runtime import diagnosis, host
 from ortbundle.runtime.diagnosis import Problem
 from ortbundle.runtime.driver import Driver
+from ortbundle.runtime.text import megabytes
 
 
 def command() -> str:
@@ -19,10 +20,6 @@ def command() -> str:
     if host.OS == "windows":
         return f'"{path}" {FLAG} install' if " " in path else f"{path} {FLAG} install"
     return f"{shlex.quote(path)} {FLAG} install"
-
-
-def size(count: float) -> str:
-    return f"{count / 1e6:,.0f} MB" if count >= 1e7 else f"{count / 1e6:.1f} MB"
 
 
 def unserved(packs: Sequence[Pack], found: Driver | None) -> Problem:
@@ -47,7 +44,7 @@ def unserved(packs: Sequence[Pack], found: Driver | None) -> Problem:
 def not_installed(pack: Pack, download_bytes: int) -> Problem:
     return Problem(
         "pack-not-installed",
-        f"Its GPU libraries are not installed (a download of {size(download_bytes)}).",
+        f"Its GPU libraries are not installed (a download of {megabytes(download_bytes)}).",
         f"To install them, run: {command()}",
         {"pack": pack.id, "download_bytes": download_bytes, "command": command()},
     )

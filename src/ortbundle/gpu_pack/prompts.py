@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 
 from ortbundle.gpu_pack import window
 from ortbundle.gpu_pack.model import Progress
-from ortbundle.gpu_pack.problems import size
 from ortbundle.runtime import host, output
+from ortbundle.runtime.text import megabytes
 
 #: A window that nobody answers must not hold up the app for good.
 ANSWER_SECONDS = 300
@@ -119,11 +119,11 @@ def meter(delay: float = 0, desktop: bool = True) -> Iterator[Callable[[Progress
 
 
 def describe(state: Progress) -> str:
-    text = f"{size(state.done)} of {size(state.total)}"
+    text = f"{megabytes(state.done)} of {megabytes(state.total)}"
     if state.seconds_left is None:
         return text
     minutes, seconds = divmod(round(state.seconds_left), 60)
-    return f"{text}, {size(state.bytes_per_second)}/s, {minutes}:{seconds:02} left"
+    return f"{text}, {megabytes(state.bytes_per_second)}/s, {minutes}:{seconds:02} left"
 
 
 def _open_view(stack: contextlib.ExitStack, desktop: bool) -> _View:

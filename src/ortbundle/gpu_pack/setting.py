@@ -8,11 +8,11 @@ from typing import Any
 
 from ortbundle.gpu_pack import notes, prompts
 from ortbundle.gpu_pack.model import Progress
-from ortbundle.gpu_pack.problems import size
 from ortbundle.runtime import output
 from ortbundle.runtime.diagnosis import Problem
 from ortbundle.runtime.fallback import CudaUnavailable
 from ortbundle.runtime.offer import Offer
+from ortbundle.runtime.text import megabytes
 
 #: For an hour after `auto` has failed, a start gives up once nothing has come for this long.
 PATIENCE_SECONDS = 2.0
@@ -59,8 +59,8 @@ def _question(offer: Offer) -> str:
     return (
         f"{output.app_name()} can use this computer's GPU, and needs libraries for that:\n"
         f"{offer.title}\n"
-        f"The download is {size(offer.download_bytes)}, from {', '.join(offer.sources)}. "
-        f"They take {size(offer.disk_bytes)} on disk.\n"
+        f"The download is {megabytes(offer.download_bytes)}, from {', '.join(offer.sources)}. "
+        f"They take {megabytes(offer.disk_bytes)} on disk.\n"
         "Download them now?"
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ortbundle.gpu_pack.model import Member, Pack, parse
 from ortbundle.runtime import host, stored
 from ortbundle.runtime.manifest import MAX_BYTES
+from ortbundle.runtime.stored import names_in
 
 #: The name of a place, beside the program and among the user's data.
 PLACE = "ortbundle-gpu"
@@ -105,13 +106,6 @@ def to_fetch(pack: Pack, among: Iterable[str]) -> int:
     for work in begun:
         wanted.intersection_update(lacking(pack, os.path.join(work, STAGED)))
     return max(0, sum(m.packed or m.size for m in wanted) - sum(map(size_of_pieces, begun)))
-
-
-def names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
 
 
 def _has_size(path: str, member: Member) -> bool:

@@ -8,6 +8,8 @@ import os
 import posixpath
 import shutil
 import threading
+import zipfile
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -58,6 +60,17 @@ def content_of(data: bytes) -> Content:
     digest = Digest(io.BytesIO(data))
     digest.update(memoryview(data))
     return digest.result()
+
+
+def zipped(files: Mapping[str, bytes], method: int = zipfile.ZIP_DEFLATED) -> bytes:
+    """Return a small zip, with the same bytes from every run and every system."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, content in sorted(files.items()):
+            member = zipfile.ZipInfo(path)
+            member.create_system = 0
+            archive.writestr(member, content, method)
+    return buffer.getvalue()
 
 
 def link_text(link: Link) -> str:

@@ -1,6 +1,7 @@
 """Move and delete files, with patience for those that another program holds on Windows."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -8,11 +9,13 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ortbundle.findings import Fault, diagnose
+from ortbundle.findings import BadInput, Fault, diagnose
 from ortbundle.runtime import host
 
 # A virus scanner holds each new file for a moment, and with it the folder.
 _PAUSES = (0.1, 0.2, 0.5, 1, 2, 4)
+# From FAT and from network shares. Windows gives the last to a user without the privilege.
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)
 
 
 class Held(Fault):
@@ -32,6 +35,26 @@ def refuse_running(output: Path, programs: Iterable[Path]) -> None:
 
 def holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.read_bytes() == data
+
+
+def write(path: Path, data: bytes) -> None:
+    """A file that is as it should be keeps its time, by which PyInstaller judges its cache."""
+    if not holds(path, data):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def link(path: Path, text: str | Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.symlink_to(text)
+    except OSError as error:
+        if error.errno not in _NO_LINKS:
+            raise
+        raise BadInput(
+            f"no symbolic link can be made in {path.parent} ({error.strerror}), and libraries for "
+            "Linux need them; use a drive that has links, and on Windows turn on Developer Mode"
+        ) from error
 
 
 def rename(source: Path, target: Path) -> None:

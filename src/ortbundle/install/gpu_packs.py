@@ -1,29 +1,27 @@
 """Describe a planned GPU pack for the app's manifest: its archives, and their members."""
 
 import hashlib
-import io
 import json
-import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ortbundle.catalog import ort
+from ortbundle.catalog import nvidia, ort
 from ortbundle.checks import sizes
 from ortbundle.findings import Fault, diagnose
 from ortbundle.gpu_pack import store
 from ortbundle.gpu_pack.model import OWN_ARCHIVES, Archive, Member, Pack
-from ortbundle.install.copying import Hashes
+from ortbundle.install.copying import Hashes, zipped
 from ortbundle.install.licences import unique_name
 from ortbundle.install.metadata import metadata
 from ortbundle.plan import Plan, PlannedFile
 from ortbundle.plan.layouts.base import alias_libraries
 from ortbundle.runtime.manifest import SBOM, as_json
+from ortbundle.runtime.text import dotted, first_few
 from ortbundle.settings import Settings
 from ortbundle.sources.published import Published
-from ortbundle.text import dotted, first_few
 
 HOST_THEM = "host the packs yourself, with: --gpu-pack-url URL"
 #: For a hosted zip's files. The rest is room for its headers, should nothing compress.
@@ -41,7 +39,7 @@ class Described(NamedTuple):
 
 def outline(plan: Plan, identity: str) -> Pack:
     """Return what is known before any file is read, which is enough to choose among packs."""
-    cudnn = next((file.version for file in plan.files if "cudnn" in file.wheel), "")
+    cudnn = nvidia.cudnn_version(plan.files)
     others, cuda = [row for row in plan.providers if row.files], plan.target.cuda
     release = next(file.version for file in plan.package if file.path.startswith("onnxruntime/"))
     parts = [f"ONNX Runtime {release}".strip(), *[f"CUDA {cuda}"] * bool(cuda)]
@@ -70,7 +68,7 @@ def describe(
     archives = _wheels(members, published) if published else _zips(members, plan.settings)
     pack = outline(plan, _identity([*members.values(), *own], plan.links))
     pack = pack._replace(archives=(*archives, Archive(f"{pack.id}.zip", (), tuple(own))))
-    in_the_app = {f"{pack.id}.zip": _zipped(generated), f"{pack.id}.cdx.json": sbom}
+    in_the_app = {f"{pack.id}.zip": zipped(generated), f"{pack.id}.cdx.json": sbom}
     return Described(
         pack,
         generated | {store.RECORD: json.dumps(as_json(pack)).encode()},
@@ -118,11 +116,3 @@ def _about_deflated(file: PlannedFile) -> int:
             stream.seek(start)
             sample += stream.read(_SAMPLE_BYTES)
     return len(zlib.compress(sample)) * file.size // max(len(sample), 1)
-
-
-def _zipped(files: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path, content in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()

@@ -42,10 +42,7 @@ def write_for_freezer(files: dict[str, bytes], work: Path) -> dict[str, Path]:
     """
     folder = work / hashlib.sha256(files[NAME]).hexdigest()[:16]
     for place, text in files.items():
-        path = folder / place
-        if not filesystem.holds(path, text):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text)
+        filesystem.write(folder / place, text)
     return {place: folder / place for place in files}
 
 

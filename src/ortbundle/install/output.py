@@ -16,7 +16,7 @@ from ortbundle.parallel import map_files
 from ortbundle.runtime import hashes, host
 from ortbundle.runtime.content import Content, content
 from ortbundle.runtime.manifest import LISTING
-from ortbundle.text import first_few
+from ortbundle.runtime.text import first_few
 
 _LITTER = ("__pycache__", ".DS_Store", "Thumbs.db", "desktop.ini")
 _SHOWN = 10

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from ortbundle.findings import Fault, diagnose
 from ortbundle.install import filesystem
 from ortbundle.runtime import host
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 
 @contextlib.contextmanager
@@ -23,8 +22,7 @@ def writing_to(place: Path, alternative: str = "") -> Iterator[None]:
         (finding,) = held.findings
         raise filesystem.Held(finding.message, finding.alternative or alternative) from None
     except OSError as error:
-        # A file that is too large for its file system, such as FAT32, has the same cure.
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if host.is_full(error):
             cause = f"a drive is full: {error.filename or place}: {error.strerror}"
             raise _no_space(cause) from None
         raise

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from ortbundle.binary import Binary, UnreadableBinary, read
+from ortbundle.runtime.stored import names_in
 
 
 class FileCache:
@@ -43,10 +44,7 @@ def _identity(path: Path) -> Hashable:
 
 def _listing(folder: str) -> dict[str, str]:
     """Return a folder's entries by their names in lower case."""
-    try:
-        return {name.lower(): name for name in sorted(os.listdir(folder))}
-    except (OSError, ValueError):
-        return {}
+    return {name.lower(): name for name in names_in(folder)}
 
 
 def absolute_path(path: str | Path) -> Path:

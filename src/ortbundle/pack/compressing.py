@@ -9,7 +9,7 @@ from contextlib import closing
 
 from ortbundle.pack.format import Batch, Chunk, Format, Job
 from ortbundle.pack.volumes import Volumes
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 #: For the jobs. The interpreter and the list of files come on top.
 _MEMORY = 380 << 20

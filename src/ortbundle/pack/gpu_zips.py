@@ -15,7 +15,7 @@ from ortbundle.pack.compressing import compress
 from ortbundle.pack.tree import entry_of
 from ortbundle.pack.volumes import Volumes
 from ortbundle.pack.zip import Zip
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 
 def to_write(app: Bundle) -> list[tuple[Archive, Path]]:

@@ -11,7 +11,7 @@ from ortbundle.install import filesystem
 from ortbundle.pack.format import Batch, Chunk, Format
 from ortbundle.pack.tree import Entry
 from ortbundle.runtime import parts
-from ortbundle.text import megabytes
+from ortbundle.runtime.text import megabytes
 
 # Over a receipt's own length: its headers, what compression may add, and the archive's ending.
 _CLOSING_BYTES = 4096

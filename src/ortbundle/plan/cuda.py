@@ -36,7 +36,7 @@ def plan_cuda(environment: Environment, settings: Settings, layout: Layout) -> P
     vendored = {file.name.lower(): file for file in plan.files if file.preload}
     binaries = {name: read(file.source) for name, file in vendored.items()}
     links_cuda = any(need.name.lower() in vendored for need in runtime.needs)
-    cudnn = next((file.version for file in plan.files if "cudnn" in file.wheel), "")
+    cudnn = nvidia.cudnn_version(plan.files)
     needs = requirements_of(provider, stack, cudnn, [provider, runtime, *binaries.values()])
     gpus, driver = settings.gpu, settings.min_driver
     return replace(

@@ -18,9 +18,9 @@ from ortbundle.plan.model import Plan
 from ortbundle.plan.naming import is_named, unmatched
 from ortbundle.plan.providers import chosen, with_providers
 from ortbundle.runtime.manifest import LeftOut, Target
+from ortbundle.runtime.text import first_few
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
-from ortbundle.text import first_few
 
 
 def make_plan(environment: Environment, settings: Settings, layout: Layout | None = None) -> Plan:

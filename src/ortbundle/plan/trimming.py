@@ -14,6 +14,7 @@ from ortbundle.plan.model import Plan, PlannedFile, Saving
 from ortbundle.plan.naming import is_named, unmatched
 from ortbundle.plan.stand_ins import StandIns
 from ortbundle.runtime.manifest import LeftOut
+from ortbundle.runtime.process import is_main_cudnn
 
 
 def trim(
@@ -129,7 +130,7 @@ class _Graph:
                 yield name, reason
                 # cuDNN's parts are of no use without its main library.
                 if nvidia.component_of(name) == "cudnn":
-                    main = (n for n in self.files if n.startswith(("libcudnn.so", "cudnn64_")))
+                    main = filter(is_main_cudnn, self.files)
                     yield from ((n, f"the way into {self.files[name].name}") for n in main)
 
     def size(self, names: Iterable[str]) -> int:

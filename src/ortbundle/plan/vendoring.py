@@ -26,12 +26,12 @@ class Vendoring:
         self.files: dict[str, PlannedFile] = {}
         self.edges: dict[str, list[Edge]] = defaultdict(list)
         self.packages: set[str] = set()
-        lacking = filter(_is_lacking, closure.libraries)
+        lacking = filter(is_absent, closure.libraries)
         self.left_out = [LeftOut(lib.name, SUPPLIED_BY_END_USER, supplied=True) for lib in lacking]
         #: Of the files that were found by their names.
         self._origins: dict[str, LibrarySource] = {}
         self._seen: set[LibrarySource] = set()
-        self._clashes: dict[int | None, list[str]] = defaultdict(list)
+        self._clashes: dict[int | None, dict[str, str]] = defaultdict(dict)
         self._absent: dict[str, tuple[str, str | None]] = {}
         self._unfit: list[Finding] = []
         self._add_own(self._provider.path, "the CUDA provider", required=True)
@@ -81,12 +81,12 @@ class Vendoring:
             ours = self.files.get(source.name.lower())
             if ours and not same_content(source, ours.source):
                 line = f"{path} differs from {ours.wheel} {ours.version}'s"
-                self._clashes[None].append(line)
+                self._clashes[None][path] = line
 
     def _findings(self) -> Iterator[Finding]:
         windows = self._provider.os == "windows"
         for cuda, lines in self._clashes.items():
-            yield conflicts.clash(cuda, self._cuda, lines, self._environment, windows)
+            yield conflicts.clash(cuda, self._cuda, [*lines.values()], self._environment, windows)
         if self._absent:
             yield conflicts.not_vendored(self._absent)
         if unknown := [f"{f.name}: {f.reason}" for f in self.files.values() if _is_unknown(f)]:
@@ -120,7 +120,7 @@ class Vendoring:
             self.edges[library.name.lower()] += library.needed_by
             if library.status == "wheel" and library.source_file:
                 self._add(library.source_file, reason_for(library), required and library.required)
-            elif _is_lacking(library) and library.name not in supplied:
+            elif is_absent(library) and library.name not in supplied:
                 self._absent.setdefault(library.name, (reason_for(library), library.requirement))
         if siblings := list(self._siblings()):
             self._add_closure(source_closure([closure.roots[0], *siblings], self._sources))
@@ -165,9 +165,8 @@ class Vendoring:
         return True
 
     def _clash(self, name: str, reason: str, cuda: int | None) -> None:
-        lines, origin = self._clashes[cuda], self._origins[name.lower()]
-        if not any(line.startswith(f"{name} ") for line in lines):
-            lines.append(f"{name} is {reason}, and the bundle's is that of {origin}")
+        line = f"{name} is {reason}, and the bundle's is that of {self._origins[name.lower()]}"
+        self._clashes[cuda].setdefault(name, line)
 
 
 def planned(
@@ -186,9 +185,9 @@ def _is_unknown(file: PlannedFile) -> bool:
     return file.preload and ours and not known and not expected
 
 
-def _is_lacking(library: Library) -> bool:
-    absent = library.required and library.status in ("missing", "unusable")
-    return absent and not system.is_msvc_runtime(library.name)
+def is_absent(library: Library) -> bool:
+    """The Visual C++ runtime comes from no source of libraries, and is planned later."""
+    return library.is_lacking and not system.is_msvc_runtime(library.name)
 
 
 def reason_for(library: Library) -> str:

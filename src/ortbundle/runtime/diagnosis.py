@@ -10,6 +10,7 @@ from ortbundle.runtime.libraries import Libraries
 from ortbundle.runtime.manifest import GpuSupport, Manifest
 from ortbundle.runtime.providers import VARIABLE, override
 
+UNPACK_AGAIN = "Unpack or install the app again, in full, and check your antivirus's quarantine."
 _NO_DEVICE = 100
 _UPDATE = "from https://www.nvidia.com/drivers"
 #: Says whether the model has one of the given operators.
@@ -25,6 +26,10 @@ class Problem(NamedTuple):
     facts: dict[str, Any]
 
 
+def text_of(problem: Problem, separator: str = " ") -> str:
+    return separator.join((problem.message, problem.fix, f"({problem.code})"))
+
+
 def of_files(bundle: Libraries, faults: dict[str, FileFault] | None = None) -> Problem | None:
     """Name the first of `faults`, or else of those that the bundle met as it loaded."""
     faults = faults or bundle.faults
@@ -35,8 +40,7 @@ def of_files(bundle: Libraries, faults: dict[str, FileFault] | None = None) -> P
         return problem
     for path, (missing, cause, refused) in faults.items():
         facts = {"file": bundle.path(path), "cause": cause}
-        fix = "Unpack or install the app again, in full, and check your antivirus's quarantine."
-        fix = bundle.repair() if bundle.repair else fix
+        fix = bundle.repair() if bundle.repair else UNPACK_AGAIN
         if missing:
             return Problem("file-missing", f"Its file {path} is missing.", fix, facts)
         if refused:

@@ -85,6 +85,11 @@ def is_refusal(error: OSError) -> bool:
     return OS == "windows" and held
 
 
+def is_full(error: OSError) -> bool:
+    """A file that is too large for its file system, such as FAT32, has the same cure."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def retry(action: Callable[[], _T], pauses: Iterable[float]) -> _T:
     """Try again after each of `pauses` while Windows refuses."""
     for pause in pauses:
@@ -153,11 +158,11 @@ def loaded_files() -> list[str]:
     from ctypes import byref, create_unicode_buffer, sizeof, wintypes
 
     modules, size = (wintypes.HANDLE * _MAX_MODULES)(), wintypes.DWORD()
-    process = _function("GetCurrentProcess")()
-    _function("K32EnumProcessModules")(process, modules, sizeof(modules), byref(size))
-    name, get_name = create_unicode_buffer(_LONGEST_PATH), _function("GetModuleFileNameW")
-    count = size.value // sizeof(wintypes.HANDLE)
-    return [name.value for module in modules[:count] if get_name(module, name, len(name))]
+    process = call("GetCurrentProcess")
+    call("K32EnumProcessModules", process, modules, sizeof(modules), byref(size))
+    name = create_unicode_buffer(_LONGEST_PATH)
+    loaded = modules[: size.value // sizeof(wintypes.HANDLE)]
+    return [name.value for module in loaded if call("GetModuleFileNameW", module, name, len(name))]
 
 
 def short_path(path: str) -> str:
@@ -165,7 +170,7 @@ def short_path(path: str) -> str:
     import ctypes
 
     buffer = ctypes.create_unicode_buffer(MAX_PATH)
-    length = _function("GetShortPathNameW")(path, buffer, len(buffer))
+    length = call("GetShortPathNameW", path, buffer, len(buffer))
     return buffer.value if 0 < length < MAX_PATH else ""
 
 
@@ -176,7 +181,7 @@ def display_adapters() -> list[str]:
     names = ctypes.create_unicode_buffer(_LONGEST_PATH)
     display = "{4d36e968-e325-11ce-bfc1-08002be10318}"
     flags = CM_GETIDLIST_FILTER_CLASS | CM_GETIDLIST_FILTER_PRESENT
-    _function("CM_Get_Device_ID_ListW")(display, names, len(names), flags)
+    call("CM_Get_Device_ID_ListW", display, names, len(names), flags)
     return [name for name in "".join(names[:]).split("\0") if name]
 
 
@@ -189,11 +194,12 @@ def is_in_use(path: str | os.PathLike[str]) -> bool:
     # `open` gives the same error for a running program as for a read-only file, and older Pythons'
     # `_winapi.CreateFile` takes only names in the ANSI code page.
     sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE
-    create = _function("CreateFileW")
-    handle = create(os.fspath(path), GENERIC_WRITE, sharing, None, OPEN_EXISTING, 0, None)
+    handle = call(
+        "CreateFileW", os.fspath(path), GENERIC_WRITE, sharing, None, OPEN_EXISTING, 0, None
+    )
     if handle == ctypes.c_void_p(INVALID_HANDLE_VALUE).value:
         return ctypes.get_last_error() == ERROR_SHARING_VIOLATION
-    _function("CloseHandle")(handle)
+    call("CloseHandle", handle)
     return False
 
 
@@ -220,16 +226,11 @@ def make_writable(address: int, size: int) -> bool:
     """Let this process write to pages of a loaded DLL. They become private copies."""
     from ctypes import byref, wintypes
 
-    return bool(_function("VirtualProtect")(address, size, PAGE_READWRITE, byref(wintypes.DWORD())))
+    return bool(call("VirtualProtect", address, size, PAGE_READWRITE, byref(wintypes.DWORD())))
 
 
 def message_box(title: str, text: str) -> None:
-    _function("MessageBoxW")(None, text, title, MB_ICONWARNING | MB_SETFOREGROUND)
-
-
-def call(name: str, *arguments: object) -> Any:
-    """Call one of `FUNCTIONS`."""
-    return _function(name)(*arguments)
+    call("MessageBoxW", None, text, title, MB_ICONWARNING | MB_SETFOREGROUND)
 
 
 def is_in_foreground(terminal: int) -> bool:
@@ -243,7 +244,8 @@ def is_in_foreground(terminal: int) -> bool:
         return True
 
 
-def _function(name: str) -> Any:
+def call(name: str, *arguments: object) -> Any:
+    """Call one of `FUNCTIONS`."""
     if TYPE_CHECKING and sys.platform != "win32":
         raise OSError
     import ctypes
@@ -252,6 +254,6 @@ def _function(name: str) -> Any:
     # Given a literal name, PyInstaller would look for that DLL, on Linux too.
     dll, *types = FUNCTIONS[name].split()
     function = getattr(ctypes.WinDLL(dll, use_last_error=True), name)
-    function.restype, *arguments = (None if k == "VOID" else getattr(wintypes, k) for k in types)
-    function.argtypes = arguments
-    return function
+    function.restype, *kinds = (None if k == "VOID" else getattr(wintypes, k) for k in types)
+    function.argtypes = kinds
+    return function(*arguments)

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, TextIO
 
 from ortbundle.runtime import host
+from ortbundle.runtime.text import printable
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -19,7 +20,7 @@ def app_name() -> str:
 
 def plain(text: str) -> str:
     """Spell out control characters other than line ends: names come from files and drivers."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def warn(message: str) -> None:

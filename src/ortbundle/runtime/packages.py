@@ -5,6 +5,7 @@ import posixpath
 import re
 
 from ortbundle.runtime.manifest import Manifest
+from ortbundle.runtime.stored import names_in
 
 # The nvidia wheels with libraries to vendor. Others, such as compilers and headers, change nothing.
 _COMPONENTS = (
@@ -21,10 +22,7 @@ _WATCHED = re.compile(
 
 def watched(site: str | os.PathLike[str]) -> set[str]:
     """Return the `.dist-info` folders in `site` whose coming or going makes a plan stale."""
-    try:
-        return set(filter(_WATCHED.fullmatch, os.listdir(site)))
-    except OSError:
-        return set()
+    return set(filter(_WATCHED.fullmatch, names_in(site)))
 
 
 def changes(root: str, manifest: Manifest) -> list[str]:

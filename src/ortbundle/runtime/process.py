@@ -19,6 +19,11 @@ def is_toolkit_library(name: str) -> bool:
     return _TOOLKIT.fullmatch(name.lower()) is not None
 
 
+def is_main_cudnn(path: str) -> bool:
+    """This one opens the other parts."""
+    return path.rpartition("/")[2].startswith(("libcudnn.so", "cudnn64_"))
+
+
 def cuda_libraries(vendored: Iterable[str] = ()) -> list[str]:
     """Return the loaded files that are the toolkit's, or have the name of one of `vendored`."""
     # With the dot, a name also stands for its longer versions, as a link's target has them.

@@ -19,7 +19,6 @@ def facts() -> dict[str, Any]:
     faults = bundle.check(bundle.manifest.files) | bundle.faults if bundle else {}
     providers = _providers(bundle) if bundle else {}
     problem = _problem(bundle, faults, providers) if bundle else diagnosis.of_machine(None)
-    found = driver.query()
     return {
         "schema": 1,
         "ortbundle": __version__,
@@ -27,12 +26,18 @@ def facts() -> dict[str, Any]:
         "program": sys.executable,
         "app": bundle and (bundle.manifest.app or None),
         "bundle": bundle and {"folder": bundle.root, **bundle.manifest.target._asdict()},
-        "driver": found and {"version": found.version, "cuda": found.cuda, "error": found.error},
-        "gpus": [gpu._asdict() for gpu in found.gpus] if found else [],
+        **machine(driver.query()),
         "providers": [{"title": t, "problem": p and p._asdict()} for t, p in providers.items()],
         "libraries": _libraries(bundle, faults),
         "problem": problem and problem._asdict(),
         **({"pack": packs.facts()} if packs else {}),
+    }
+
+
+def machine(found: driver.Driver | None) -> dict[str, Any]:
+    return {
+        "driver": found and {"version": found.version, "cuda": found.cuda, "error": found.error},
+        "gpus": [gpu._asdict() for gpu in found.gpus] if found else [],
     }
 
 
@@ -99,7 +104,6 @@ def describe_machine(report: dict[str, Any]) -> list[str]:
 
 
 def describe(report: dict[str, Any]) -> str:
-    problem = report["problem"]
     lines = [
         f"verdict: {_verdict(report)}",
         f"app: {report['app'] or 'version unknown'}",
@@ -113,11 +117,14 @@ def describe(report: dict[str, Any]) -> str:
     ]
     for row in report["libraries"]:
         lines.append(f"  {row['name']} ({row['wheel'] or 'not in the bundle'}): {_state(row)}")
-    if problem:
-        lines += [f"problem: {problem['message']} ({problem['code']})", f"fix: {problem['fix']}"]
-    else:
-        lines.append("problem: none found")
+    lines += describe_problem(report["problem"]) or ["problem: none found"]
     return "\n".join(lines) + "\n"
+
+
+def describe_problem(problem: dict[str, Any] | None) -> list[str]:
+    if problem is None:
+        return []
+    return [f"problem: {problem['message']} ({problem['code']})", f"fix: {problem['fix']}"]
 
 
 def describe_pack(pack: dict[str, Any] | None) -> list[str]:
@@ -140,21 +147,27 @@ def _describe_providers(report: dict[str, Any]) -> list[str]:
 
 
 def _built_for(report: dict[str, Any]) -> str:
-    bundle, problem = report["bundle"], report["problem"]
-    titles = [row["title"] for row in report["providers"]]
+    if _is_for_the_cpu(report):
+        return "no CUDA"
+    bundle, titles = report["bundle"], [row["title"] for row in report["providers"]]
     if bundle and bundle["cuda"]:
         versions = f"CUDA {bundle['cuda']}, cuDNN {bundle['cudnn']}"
         return ", ".join([versions, *(title for title in titles if title not in versions)])
-    if titles or "pack" in report:
-        return ", ".join([*titles, *["GPU packs"] * ("pack" in report)])
-    return "other packages" if problem and problem["code"] == "packages-changed" else "no CUDA"
+    return ", ".join([*titles, *["GPU packs"] * ("pack" in report)]) or "other packages"
+
+
+def _is_for_the_cpu(report: dict[str, Any]) -> bool:
+    """A folder whose packages have changed no longer says what it was built for."""
+    has_cuda = report["bundle"] and report["bundle"]["cuda"]
+    changed = report["problem"] and report["problem"]["code"] == "packages-changed"
+    return not (has_cuda or report["providers"] or "pack" in report or changed)
 
 
 def _verdict(report: dict[str, Any]) -> str:
     problem = report["problem"]
     if any(row["fault"] for row in report["libraries"]):
         verdict = "This app is damaged."
-    elif _built_for(report) == "no CUDA":
+    elif _is_for_the_cpu(report):
         return "This app was built without CUDA, so it needs no NVIDIA driver."
     elif problem:
         verdict = "This app cannot use the GPU."

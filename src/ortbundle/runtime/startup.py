@@ -117,7 +117,7 @@ def _name_damaged_bridge(bundle: libraries.Libraries) -> None:
         from ortbundle.runtime import diagnosis, output
 
         if problem := diagnosis.of_files(bundle, faults):
-            output.warn(f"{problem.message} {problem.fix} ({problem.code})")
+            output.warn(diagnosis.text_of(problem))
 
 
 def _name_missing_parts(bundle: libraries.Libraries) -> None:
@@ -128,7 +128,7 @@ def _name_missing_parts(bundle: libraries.Libraries) -> None:
 
         whole = all(os.path.exists(bundle.path(file.path)) for file in bundle.manifest.files)
         if whole and (problem := diagnosis.of_parts(bundle.root)):
-            output.warn(f"{problem.message} {problem.fix} ({problem.code})")
+            output.warn(diagnosis.text_of(problem))
 
 
 def import_plug_in(module: ModuleType, execute: Callable[[ModuleType], None]) -> None:

@@ -1,4 +1,4 @@
-"""Read the JSON files that ortbundle leaves in a folder. Anything may have happened to them."""
+"""Read folders, and the JSON files that ortbundle leaves there. Anything may have befallen them."""
 
 import os
 import stat
@@ -21,6 +21,14 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
         raise ValueError(f"it is larger than {limit} bytes")
     with host.open_to_read(path) as file:
         return file.read(status.st_size)
+
+
+def names_in(folder: str | os.PathLike[str]) -> list[str]:
+    """What is no folder, or cannot be read, has none."""
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []
 
 
 def cause_of(error: Exception) -> str:

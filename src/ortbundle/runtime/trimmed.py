@@ -6,13 +6,13 @@ where there is a GPU, and are untested.
 """
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ortbundle.runtime import onnx
 from ortbundle.runtime.diagnosis import Problem
 from ortbundle.runtime.manifest import LeftOut
+from ortbundle.runtime.process import is_main_cudnn
 from ortbundle.runtime.providers import CUDA
 
 _NO_CUDNN = {"enable_cudnn": "0"}
@@ -25,8 +25,7 @@ _OPTION_PREFIX = f"ep.{CUDA.lower()}."
 class Trimmed:
     def __init__(self, left_out: Sequence[LeftOut]) -> None:
         self._lacks = {name: entry.name for entry in left_out for name in entry.operators}
-        names = (entry.name for entry in left_out if entry.trimmed)
-        no_cudnn = any(re.match(r"libcudnn\.so|cudnn64_", name) for name in names)
+        no_cudnn = any(entry.trimmed and is_main_cudnn(entry.name) for entry in left_out)
         # Without this option the provider looks for cuDNN whatever the model.
         self._options = _NO_CUDNN if no_cudnn else {}
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle.catalog import nvidia, providers
+from ortbundle.runtime.stored import names_in
 from ortbundle.sources.source import LibrarySource, SourceFile, Wheel, is_provided
 
 _ONNXRUNTIME = re.compile(r"(onnxruntime|ort-nightly)(?!-genai|-ep-)(-.*)?")
@@ -105,10 +106,7 @@ def _component(file: SourceFile) -> tuple[str, int | None] | None:
 
 
 def _dist_infos(site: Path) -> list[Path]:
-    try:
-        return [site / name for name in sorted(os.listdir(site)) if name.endswith(".dist-info")]
-    except OSError:
-        return []
+    return [site / name for name in names_in(site) if name.endswith(".dist-info")]
 
 
 def _is_called(actual: str, wanted: str) -> bool:

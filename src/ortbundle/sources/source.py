@@ -129,7 +129,7 @@ class Wheel(LibrarySource):
             if len(row) == 3 and NATIVE.fullmatch(row[0]):
                 relative = PurePosixPath(row[0].replace("\\", "/"))
                 # This path becomes the file's place in a bundle, which it must not lead out of.
-                if not (relative.is_absolute() or ".." in relative.parts or ":" in row[0]):
+                if stays_inside(str(relative)):
                     size = int(row[2]) if row[2].isdecimal() else None
                     files.append(
                         SourceFile(self, relative, relative, size, recorded_sha256(row[1]))

@@ -1,7 +1,6 @@
 """A uv project, in which `uv run` undoes whatever `pyproject.toml` does not say."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,18 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from ortbundle.catalog import providers
+from ortbundle.findings import BadInput
 from ortbundle.remedies import Installer, Remedy
-from ortbundle.settings import project_file
+from ortbundle.settings import project_file, read_toml
 from ortbundle.sources.index import Sources
-from ortbundle.sources.source import read_text
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from ortbundle.sources.requirements import applies, required_by, requirements
 
 #: The lists of `[tool.uv]` that outrank every requirement. Only the workspace's root has them.
 RULES = ("exclude-dependencies", "override-dependencies", "constraint-dependencies")
@@ -38,7 +32,7 @@ class _Section(NamedTuple):
     named: list[Requirement]
 
     def here(self, name: str) -> list[Requirement]:
-        return [entry for entry in self.named if entry.name == name and _applies(entry)]
+        return [entry for entry in self.named if entry.name == name and applies(entry)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,15 +106,14 @@ class UvProject(Installer):
         for name in (name for name in gone if any(name in _needs(p) for p in others)):
             named = [entry for s in self._sections for entry in s.named if entry.name == name]
             # A project may have the CPU wheel for macOS, and must keep it there.
-            elsewhere = [written(entry) for entry in named if not _applies(entry)]
+            elsewhere = [written(entry) for entry in named if not applies(entry)]
             for text in elsewhere or [name]:
                 yield from (f"--{'override' if elsewhere else 'exclude'}-dependencies", text)
         ruled = _toml(self.root / "pyproject.toml").get("tool", {}).get("uv", {})
         binding = [entry for key in RULES[1:] for entry in requirements(ruled.get(key, ()))]
         for package in others:
-            wheel, extras = self.sources.wheel(package["name"]), package.get(_EXTRAS, ())
-            stated = requirements(wheel.metadata("Requires-Dist") if wheel else ())
-            binding += [entry for entry in stated if _applies(entry, *extras)]
+            if wheel := self.sources.wheel(package["name"]):
+                binding += required_by(wheel, *package.get(_EXTRAS, ()))
         excluded = [entry.name for entry in requirements(ruled.get(RULES[0], ()))]
         for entry in new:
             rivals = [other for other in binding if other.name == entry.name]
@@ -161,7 +154,7 @@ class UvProject(Installer):
             needs.setdefault(package["name"], set()).update(_needs(package, extras=extras))
 
         def brings(section: _Section, wheel: str) -> bool:
-            reached = [entry.name for entry in section.named if _applies(entry)]
+            reached = [entry.name for entry in section.named if applies(entry)]
             for name in reached:
                 reached += needs.get(name, set()).difference(reached)
             return wheel in reached
@@ -194,22 +187,6 @@ def lasting(remedy: Remedy, sources: Sources | None = None) -> str:
     """Spell it for the uv project of `sources`, or that we run in, and else for plain pip."""
     project = UvProject.managing(sources or Sources.running())
     return project.commands(remedy) if project else str(remedy)
-
-
-def requirements(texts: Iterable[object]) -> list[Requirement]:
-    """Pass over what is none, such as damaged metadata or one group included in another."""
-    entries = []
-    for text in texts:
-        with suppress(ValueError):
-            entries.append(Requirement(str(text)))
-            entries[-1].name = canonicalize_name(entries[-1].name)
-    return entries
-
-
-def _applies(entry: Requirement, *extras: str) -> bool:
-    with suppress(ValueError):
-        return not entry.marker or any(entry.marker.evaluate({"extra": e}) for e in ("", *extras))
-    return False
 
 
 def _needs(package: dict[str, Any], *, extras: bool = True) -> set[str]:
@@ -246,7 +223,6 @@ def _shown(path: Path) -> str:
 
 def _toml(path: Path) -> dict[str, Any]:
     """uv itself says what is wrong with a file that cannot be read."""
-    try:
-        return tomllib.loads(read_text(path).decode("utf-8-sig"))
-    except (ValueError, RecursionError):
-        return {}
+    with suppress(BadInput):
+        return read_toml(path)
+    return {}

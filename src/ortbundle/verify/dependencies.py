@@ -17,8 +17,8 @@ from ortbundle.checks.portability import unguarded_crash
 from ortbundle.closure import Closure, Library, Scope, walk
 from ortbundle.findings import Finding, diagnose, spelled
 from ortbundle.plan.layouts import PyInstallerLayout
+from ortbundle.runtime.text import first_few, megabytes
 from ortbundle.sources.uv_project import lasting
-from ortbundle.text import first_few, megabytes
 
 
 def closure_of(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> Closure:
@@ -164,7 +164,7 @@ def is_whole(bundle: Bundle, closure: Closure) -> bool:
     return not any(
         library.name not in trimmed or any(edge.how != "by-name" for edge in library.needed_by)
         for library in closure.libraries
-        if library.required and library.status in ("missing", "unusable")
+        if library.is_lacking
     )
 
 

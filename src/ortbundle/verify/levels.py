@@ -9,7 +9,7 @@ from typing import Any
 
 from ortbundle.bundle import gpu_packs, integrity
 from ortbundle.bundle.model import Bundle
-from ortbundle.catalog import providers
+from ortbundle.catalog import nvidia, providers
 from ortbundle.checks.gpu_packs import check_packs_serve
 from ortbundle.checks.models import check_models
 from ortbundle.checks.operators import not_confirmed
@@ -172,7 +172,7 @@ def _prove_closure(request: Request, bundle: Bundle, verdict: Verdict) -> Closur
         targets = request.gpus, request.min_driver, root.os
         findings.add(*check_providers_serve(manifest.providers, *targets))
     elif not without_cuda:
-        cudnn = next((file.version for file in bundle.manifest.files if "cudnn" in file.wheel), "")
+        cudnn = nvidia.cudnn_version(manifest.files)
         needs = verdict.requirements = requirements_of(root, closure.stack, cudnn, bundle.binaries)
         # Outside a uv project, the environment that the bundle was built from is not known.
         pip = UvProject.managing(Sources.running()) or Installer(

@@ -16,8 +16,8 @@ from ortbundle.runtime import onnx
 from ortbundle.runtime.compute import MAX_ELEMENTS
 from ortbundle.runtime.manifest import Manifest
 from ortbundle.runtime.stored import stays_inside
+from ortbundle.runtime.text import listed
 from ortbundle.runtime.trimmed import Trimmed
-from ortbundle.text import listed
 
 #: The fields of onnx.proto that lead to the names of a model's inputs, and of their dimensions.
 _INPUT_NAMES, _DIMENSION_NAMES = (7, 11, 1), (7, 11, 2, 1, 2, 1, 2)

@@ -19,14 +19,15 @@ from ortbundle.bundle.model import Bundle
 from ortbundle.findings import BadInput, Finding
 from ortbundle.gpu_pack import store
 from ortbundle.install.copying import link_or_copy
+from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.runtime import manifest
 from ortbundle.runtime.providers import VARIABLE as GPU
-from ortbundle.text import listed
+from ortbundle.runtime.text import listed
+from ortbundle.sources.source import NATIVE
 from ortbundle.verify import child, tracebacks
 
 # What a window needs, and the user's own choices of language and GPU.
 _INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "LANG", "LC_ALL", GPU)
-_LIBRARY = re.compile(r"\.(dll|pyd|so(\.\d+)*)$", re.IGNORECASE)
 _LARGE = 8 << 20
 _MAX_SAMPLE_BYTES, _MAX_SAMPLE_FILES = 256 << 20, 1000
 
@@ -92,7 +93,7 @@ def run(
         outcome = Outcome(start.as_posix(), ending.status, time.monotonic() - started, others)
     if ending.status == 0:
         return outcome, []
-    source = smoke.source if onefile or bundle.layout.name == "pyinstaller" else "vendored"
+    source = smoke.source if onefile or bundle.layout is PyInstallerLayout else "vendored"
     inside = moved / os.path.relpath(bundle.contents, bundle.top)
     return outcome, [tracebacks.explain(program.name, ending, inside, source, smoke.homes)]
 
@@ -103,7 +104,7 @@ def _choose(bundle: Bundle, words: Sequence[str]) -> tuple[Path, Sequence[str], 
         programs = [bundle.program]
     elif bundle.manifest.interpreter:
         programs = [bundle.contents / bundle.manifest.interpreter]
-    elif bundle.layout.name == "pyinstaller":
+    elif bundle.layout is PyInstallerLayout:
         programs = list(filter(archive.is_program, sorted(bundle.top.iterdir())))
     else:
         programs = [binary.path for binary in bundle.programs]
@@ -136,7 +137,7 @@ def _mirror(top: Path, target: Path) -> None:
     """Large libraries are most of the bytes, and are linked. An app may write to other files."""
 
     def place(source: str, copy: str) -> None:
-        if _LIBRARY.search(source) and os.path.getsize(source) > _LARGE:
+        if NATIVE.fullmatch(source) and os.path.getsize(source) > _LARGE:
             link_or_copy(Path(source), Path(copy))
         elif os.path.isfile(source):
             shutil.copy2(source, copy)

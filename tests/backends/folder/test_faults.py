@@ -1,5 +1,6 @@
 """`ortbundle vendor` when it is killed, interrupted, out of disk, or run twice at once."""
 
+import errno
 import itertools
 import json
 import random
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -123,6 +125,17 @@ def test_folder_with_a_running_program_is_left_alone(program, site, monkeypatch)
         error = vendor(program, *options, status=1).stderr
         assert "error[output-locked]" in error and "--distpath" not in error
         vendor(program, *options, "--dry-run")
+    assert snapshot(program) == before
+
+
+def test_drive_without_links_is_named_and_the_folder_stays_as_it_was(program, site, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    before = snapshot(program)
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    said = vendor(program, "--from", site, "--no-verify", status=2).stderr
+    assert "no symbolic link can be made" in said and "Developer Mode" in said
     assert snapshot(program) == before
 
 

@@ -9,7 +9,6 @@ import contextlib
 import glob
 import itertools
 import os
-import posixpath
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -28,7 +27,8 @@ from ortbundle.parallel import map_files
 from ortbundle.plan import PlannedFile
 from ortbundle.plan.layouts import PythonLayout
 from ortbundle.plan.layouts.base import lies_inside
-from ortbundle.text import megabytes
+from ortbundle.runtime.process import is_main_cudnn
+from ortbundle.runtime.text import megabytes
 
 
 class Outcome(NamedTuple):
@@ -49,7 +49,7 @@ def fill(job: Job, progress: Callable[[str], None]) -> Outcome:
         entries = [Entry(file.path, hashes[file].content.sha256) for file in job.copies]
         entries += [Entry(link.path, link=link_text(link)) for link in job.links]
         # cuDNN ends the process if it can load and a part cannot, so what leads to it comes late.
-        entries.sort(key=lambda e: posixpath.basename(e.path).startswith(("libcudnn.", "cudnn64_")))
+        entries.sort(key=lambda entry: is_main_cudnn(entry.path))
         entries += [Entry(path, content_of(text).sha256) for path, text in texts.items()]
         scripts = {path for path, text in texts.items() if text.startswith(b"#!")}
         new = [
@@ -61,7 +61,7 @@ def fill(job: Job, progress: Callable[[str], None]) -> Outcome:
         for entry in (entry for entry in new if entry.path not in staged):
             file = staged[entry.path] = unused()
             if entry.link:
-                file.symlink_to(entry.link)
+                filesystem.link(file, entry.link)
             else:
                 file.write_bytes(texts[entry.path])
             if entry.path in scripts:

@@ -21,10 +21,10 @@ from ortbundle.plan.layouts.vendored import VendoredLayout
 from ortbundle.remedies import Installer
 from ortbundle.runtime import manifest
 from ortbundle.runtime.stored import stays_inside
+from ortbundle.runtime.text import dotted
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.index import Sources
-from ortbundle.text import dotted
 
 _OLDEST_PYTHON = (3, 10)
 

@@ -1,6 +1,5 @@
 """The small files that get the libraries loaded: Python's start-up code, and launchers."""
 
-import io
 import os
 import shlex
 import stat
@@ -12,11 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import ortbundle
+from ortbundle.install import filesystem
+from ortbundle.install.copying import zipped
 from ortbundle.plan import Plan
 from ortbundle.plan.layouts import ProgramLayout, PythonLayout
 from ortbundle.plan.layouts.base import alias_libraries
 from ortbundle.runtime import host
-from ortbundle.text import dotted
+from ortbundle.runtime.text import dotted
 
 ARCHIVE = "ortbundle-runtime.zip"
 _MODULE = "_ortbundle_start"
@@ -109,7 +110,7 @@ def may_run(launcher: Path) -> bool:
 
 
 def _archive(depth: int, version: tuple[int, ...]) -> bytes:
-    """Stored, since a small Python may lack zlib, and the same bytes from every run."""
+    """Stored, since a small Python may lack zlib."""
     package = Path(ortbundle.__file__).parent
     sources = [package / "__init__.py", *sorted((package / "runtime").glob("*.py"))]
     texts = {s.relative_to(package.parent).as_posix(): s.read_text("utf-8") for s in sources}
@@ -118,21 +119,14 @@ def _archive(depth: int, version: tuple[int, ...]) -> bytes:
     # Python keeps no cache for a zip, and passes over bytecode that is another version's.
     if version == sys.version_info[:2]:
         members |= _bytecode(members)
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in members.items():
-            member = zipfile.ZipInfo(name)
-            member.create_system = 0
-            archive.writestr(member, data)
-    return buffer.getvalue()
+    return zipped(members, zipfile.ZIP_STORED)
 
 
 def _bytecode(sources: Mapping[str, bytes]) -> dict[str, bytes]:
     """Compile in a new process, as the bytes depend on what else a process has imported."""
     with tempfile.TemporaryDirectory(prefix="ortbundle-") as scratch:
         for name, source in sources.items():
-            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(scratch, name).write_bytes(source)
+            filesystem.write(Path(scratch, name), source)
         options = ("-b", "-d", ARCHIVE, "--invalidation-mode", "unchecked-hash", scratch)
         # What fails to compile is imported from its source.
         subprocess.run(

@@ -26,10 +26,10 @@ from ortbundle.install.staging import require_space, writing_to
 from ortbundle.plan import Plan, make_plan
 from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.plan.model import Collected
+from ortbundle.runtime.text import megabytes
 from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from ortbundle.sources.source import normalised
-from ortbundle.text import megabytes
 
 _KINDS: dict[str, Literal["binary", "data", "link"]] = {
     "BINARY": "binary",

@@ -16,7 +16,7 @@ from ortbundle.bundle.gpu_packs import built_beside
 from ortbundle.catalog import presets
 from ortbundle.checks.gpu_packs import check_packs_serve, chosen_somewhere
 from ortbundle.findings import BadInput, Fault, Finding, diagnose
-from ortbundle.install import gpu_packs
+from ortbundle.install import filesystem, gpu_packs
 from ortbundle.install.copying import link_text
 from ortbundle.install.licences import check_licences, unique_name
 from ortbundle.install.metadata import check_records
@@ -108,12 +108,10 @@ class GpuPacks:
         self._workspace.progress(f"writing {place}")
         with self._workspace.writing(place, "", files) as new:
             for name, (plan, made) in described.items():
-                for path in (*made.generated, *(link.path for link in plan.links)):
-                    (new / name / path).parent.mkdir(parents=True, exist_ok=True)
                 for path, content in made.generated.items():
-                    (new / name / path).write_bytes(content)
+                    filesystem.write(new / name / path, content)
                 for link in plan.links:
-                    (new / name / link.path).symlink_to(link_text(link))
+                    filesystem.link(new / name / link.path, link_text(link))
         packs = tuple(made.pack for _, made in described.values())
         shipped = {p: c for _, made in described.values() for p, c in made.in_the_app.items()}
         return replace(app, packs=packs, data_folder=_data_folder(app.settings, output)), shipped

@@ -17,13 +17,14 @@ from ortbundle.backends.pyinstaller.discovery import DISABLE
 from ortbundle.backends.pyinstaller.graph import Graph
 from ortbundle.backends.pyinstaller.hook_layout import HookLayout
 from ortbundle.findings import BadInput, Fault
+from ortbundle.install import filesystem
 from ortbundle.install.cache import CopyCache
 from ortbundle.install.copying import link_or_copy, link_text
 from ortbundle.install.licences import check_licences
 from ortbundle.install.metadata import check_records, metadata, write_for_freezer
 from ortbundle.plan import Plan, make_plan, providers
+from ortbundle.runtime.text import listed, megabytes, printable
 from ortbundle.sources.environment import Environment
-from ortbundle.text import listed, megabytes, printable
 
 #: In `hooksconfig` when `ortbundle build` is in charge, and adds the files itself later.
 MANAGED = "ortbundle.build"
@@ -132,10 +133,9 @@ def _staged_links(plan: Plan, work: Path) -> Iterator[tuple[Path, str]]:
     stand_ins = {file.path: file.stand_in for file in plan.stand_ins}
     for index, link in enumerate(plan.links):
         staged, target = work / str(index) / link.path, work / str(index) / link.target
-        target.parent.mkdir(parents=True)
         if link.target in stand_ins:
-            target.write_bytes(stand_ins[link.target])
+            filesystem.write(target, stand_ins[link.target])
         else:
-            target.symlink_to(sources[link.target])
-        staged.symlink_to(link_text(link))
+            filesystem.link(target, sources[link.target])
+        filesystem.link(staged, link_text(link))
         yield staged, link.path

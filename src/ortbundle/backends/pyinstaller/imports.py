@@ -3,10 +3,11 @@
 import ast
 import importlib.util
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from ortbundle.sources.python_code import nodes_in
 
 
 def only_of(package: Path, own: Path, is_used: Callable[[str], object]) -> list[str]:
@@ -33,19 +34,13 @@ def _outside(package: Path, is_used: Callable[[str], object]) -> set[str]:
 
 def in_source(source: Path, parent: str) -> Iterator[str]:
     """Yield what a file of the package `parent` imports. A name after `from` may be no module."""
-    with suppress(SyntaxError, ValueError, ImportError, OSError, RecursionError):
-        for node in ast.walk(_parse(source)):
+    with suppress(ImportError, OSError):
+        for node in nodes_in(source.read_bytes()):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 base = importlib.util.resolve_name("." * node.level + (node.module or ""), parent)
                 yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _parse(source: Path) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source.read_bytes())
 
 
 def _exists(name: str) -> bool:

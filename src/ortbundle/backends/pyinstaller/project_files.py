@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from ortbundle.backends.pyinstaller.project import Program, Project
 from ortbundle.backends.pyinstaller.spec import Spec
 from ortbundle.findings import BadInput
-from ortbundle.text import listed, megabytes
+from ortbundle.runtime.text import listed, megabytes
 
 _UNWANTED = re.compile(r"\..*|__pycache__|tests|(conftest|test_.*)\.py|.*\.(pyc|egg-info)")
 #: A folder with one of these is an environment or a cache.

@@ -136,8 +136,5 @@ def _line(text: str) -> str:
 
 
 def _write(path: Path, text: str) -> str:
-    """A file that is as it should be keeps its time, by which PyInstaller judges its cache."""
-    if not filesystem.holds(path, text.encode()):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+    filesystem.write(path, text.encode())
     return str(path)

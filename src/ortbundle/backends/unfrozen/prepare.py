@@ -10,13 +10,15 @@ from pathlib import Path
 from ortbundle.backends.unfrozen import cache
 from ortbundle.checks.operators import expanded
 from ortbundle.findings import Fault, Finding
+from ortbundle.install import filesystem
 from ortbundle.install.copying import Hashes, transfer
 from ortbundle.install.lock import exclusive
 from ortbundle.install.metadata import check_records, metadata
 from ortbundle.install.staging import replacing
 from ortbundle.parallel import map_files
 from ortbundle.plan import Plan, PlannedFile, make_plan
-from ortbundle.plan.layouts.base import Layout, alias_libraries
+from ortbundle.plan.layouts import RunLayout
+from ortbundle.plan.layouts.base import alias_libraries
 from ortbundle.runtime.content import Content
 from ortbundle.runtime.manifest import NAME
 from ortbundle.settings import Settings
@@ -30,7 +32,7 @@ def prepare(
     folder: Path, settings: Settings, waiting: Callable[[str], None], *, hashed: bool
 ) -> list[Finding]:
     """Return the warnings, or raise `Fault`. Only the app's doctor needs the files `hashed`."""
-    plan = replace(_plan(Environment.running(), settings), layout="run", probe="")
+    plan = _plan(Environment.running(), settings)
     hashes = dict(zip(plan.files, map_files(_hash if hashed else _size, plan.files), strict=True))
     places = {file.path: file.source for file in plan.files}
     files = {file.path: file.stand_in for file in plan.stand_ins}
@@ -39,13 +41,15 @@ def prepare(
     files["_ortbundle_start.py"] = _START.read_bytes()
     links = {link.path: places.get(link.target, folder / link.target) for link in plan.links}
 
-    for path in (*files, *links):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     # Each file is swapped in whole, as an earlier run may be starting a worker.
     with exclusive(folder, waiting):
         for path, content in (files | links).items():
             with replacing(folder / path) as new:
-                new.symlink_to(content) if isinstance(content, Path) else new.write_bytes(content)
+                if isinstance(content, Path):
+                    filesystem.link(new, content)
+                else:
+                    filesystem.write(new, content)
         inputs = (*sys.path, *settings.from_, *_models(settings), *settings.roots, _START)
         sources = (*places.values(), *(source.parent for source in places.values()))
         stamps = cache.stamps((*inputs, *sources, *(folder / path for path in (*files, *links))))
@@ -62,11 +66,11 @@ def _plan(environment: Environment, settings: Settings) -> Plan:
     files = (file for wheel in environment.sources.wheels for file in wheel.libraries)
     installed = {str(file.relative): file.path for file in files if file.path.is_file()}
     try:
-        return make_plan(environment, settings, Layout(installed))
+        return make_plan(environment, settings, RunLayout(installed))
     except Fault as fault:
         # The fault may be that of a package which the app never imports. If it does import it, a
         # stand-in would keep the package from the real library.
-        plan = make_plan(environment, replace(settings, stand_ins=False))
+        plan = make_plan(environment, replace(settings, stand_ins=False), RunLayout())
         return plan.judged(*(replace(finding, severity="warning") for finding in fault.findings))
 
 

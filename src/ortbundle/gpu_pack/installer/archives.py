@@ -15,7 +15,7 @@ from ortbundle.gpu_pack.installer.places import open_file, patiently
 from ortbundle.gpu_pack.installer.remote import BAD_ZIP, BLOCK, RemoteFile
 from ortbundle.gpu_pack.installer.workers import Share, Stop
 from ortbundle.gpu_pack.model import Archive, Member, PackError
-from ortbundle.runtime.diagnosis import Problem
+from ortbundle.runtime.diagnosis import UNPACK_AGAIN, Problem
 from ortbundle.runtime.output import plain
 
 #: Neighbours come in one request of up to `RUN` bytes, with up to `_GAP` unwanted ones between two.
@@ -75,9 +75,8 @@ class Extraction:
         if not self.wanted:
             return
         if not problems:
-            fix = "Unpack or install the app again, in full, and check your antivirus's quarantine."
             message = f"The app's file {plain(name)} is missing."
-            raise PackError(Problem("file-missing", message, fix, {"archive": name}))
+            raise PackError(Problem("file-missing", message, UNPACK_AGAIN, {"archive": name}))
         message = " ".join(dict.fromkeys(problem.message for problem in problems))
         raise PackError(problems[0]._replace(message=message))
 

@@ -16,6 +16,7 @@ from ortbundle.gpu_pack.model import PackError
 from ortbundle.runtime import host
 from ortbundle.runtime.diagnosis import Problem
 from ortbundle.runtime.output import plain
+from ortbundle.runtime.stored import names_in
 
 LOCK = ".ortbundle-lock"
 _REMOVED = ".ortbundle-old"
@@ -59,8 +60,7 @@ def problem_of(error: OSError, place: str, needed: int = 0) -> Problem:
     other = f"set {store.VARIABLE} to another folder"
     need = f"The GPU libraries need {-(-needed // 10**6):,} MB in" if needed else "The folder is"
     where = f"{need} {plain(place)}"
-    # A file that is too large for its file system, such as FAT32, has the same cure.
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if host.is_full(error):
         message = f"{where}, which has no room: {cause}."
         return Problem("no-space", message, f"Free some space, or {other}.", facts)
     fix = f"Make it writable, or {other}."
@@ -101,7 +101,7 @@ def remove(place: str, keep: Iterable[str] = ()) -> list[str]:
 def _unwanted(place: str, keep: set[str]) -> dict[str, str]:
     """Return the names of our folders, each with the id of its pack."""
     found = {}
-    for name in store.names_in(place):
+    for name in names_in(place):
         folder, (stem, suffix) = os.path.join(place, name), os.path.splitext(name)
         if host.is_link(folder) or not os.path.isdir(folder):
             continue

@@ -12,7 +12,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
-from ortbundle.gpu_pack import store
 from ortbundle.gpu_pack.installer import network
 from ortbundle.gpu_pack.installer.network import Failure
 from ortbundle.gpu_pack.installer.places import open_file, patiently
@@ -20,6 +19,7 @@ from ortbundle.gpu_pack.installer.workers import Share, Stop
 from ortbundle.gpu_pack.model import PackError
 from ortbundle.runtime.diagnosis import Problem
 from ortbundle.runtime.output import plain
+from ortbundle.runtime.stored import names_in
 
 #: Seconds before each further try. One that brings new bytes starts the count again.
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)
@@ -143,7 +143,7 @@ class RemoteFile(io.RawIOBase):
     def _find_pieces(self, size: int) -> None:
         self._stem = f"{self._prefix}-{size}-"
         folder, stem = os.path.split(self._stem)
-        for name in store.names_in(folder):
+        for name in names_in(folder):
             if name.startswith(stem) and (at := name.removeprefix(stem)).isdecimal():
                 self._pieces[int(at)] = int(at) + os.path.getsize(os.path.join(folder, name))
 

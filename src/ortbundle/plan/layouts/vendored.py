@@ -20,6 +20,7 @@ from ortbundle.plan.model import Plan, PlannedFile
 from ortbundle.runtime import packages
 from ortbundle.runtime.folder import PROBE_CODE
 from ortbundle.runtime.manifest import PROBE, Link, Manifest
+from ortbundle.runtime.stored import names_in
 
 
 class VendoredLayout(Layout):
@@ -76,8 +77,7 @@ class VendoredLayout(Layout):
             return path
         spelled = self.folder.top
         for part in path.relative_to(spelled).parts:
-            absent = spelled.is_dir() and not (spelled / part).exists()
-            names = os.listdir(spelled) if absent else ()
+            names = () if (spelled / part).exists() else names_in(spelled)
             spelled /= next((name for name in names if name.lower() == part.lower()), part)
         return spelled
 

@@ -10,7 +10,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def megabytes(size: int) -> str:
+def megabytes(size: float) -> str:
     """Return a size in decimal megabytes, with one decimal place for small files."""
     return f"{size / 1e6:,.0f} MB" if size >= 10**7 else f"{size / 1e6:.1f} MB"
 
