@@ -1,8 +1,9 @@
 import json
+from typing import NamedTuple, Optional
 
 import pytest
 
-from ortbundle.runtime import manifest
+from ortbundle.runtime import manifest, stored
 
 # Bundles that were built with this format must always open. Add to it; never edit it.
 SCHEMA_1 = {
@@ -100,3 +101,14 @@ def test_supplied_library_is_known_to_readers_and_writers_from_before_the_field(
     new = found._replace(left_out=(manifest.LeftOut("libcudnn.so.9", "waived", supplied=True),))
     assert new.supplied == ["libcudnn.so.9"]
     assert json.loads(new.dumps())["left_out"] == [{**old, "supplied": True}]
+
+
+@pytest.mark.parametrize("cuda", [12, None, "12"])
+def test_union_is_read_as_python_3_14_has_it(cuda):
+    """There `int | None` is what `Optional[int]` is in every release."""
+    target = NamedTuple("Target", [("cuda", Optional[int])])  # noqa: UP014, UP045
+    if isinstance(cuda, str):
+        with pytest.raises(TypeError, match="'cuda' has the wrong type"):
+            stored.record(target, {"cuda": cuda})
+    else:
+        assert stored.record(target, {"cuda": cuda}) == (cuda,)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from types import GenericAlias
 from typing import Any, TypeVar
 
 from ortbundle.runtime import host
@@ -48,7 +49,7 @@ def record(kind: type[_Record], entry: dict[str, Any]) -> _Record:
 
 
 def _typed(expected: Any, value: Any, field: str) -> Any:
-    container = getattr(expected, "__origin__", expected)
+    container: Any = expected.__origin__ if type(expected) is GenericAlias else expected
     if container is tuple and isinstance(value, list):
         item = expected.__args__[0]
         return tuple([v if type(v) is item else _typed(item, v, field) for v in value])
