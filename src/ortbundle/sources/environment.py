@@ -75,7 +75,7 @@ class Environment:
         if managed := self.managed_by or UvProject.managing(self.sources):
             return managed
         pip, ours = self.sources.wheel("pip"), self.sources.wheel("ortbundle")
-        by_uv = ours is not None and ours.read("INSTALLER").strip() == "uv"
+        by_uv = ours is not None and ours.installer == "uv"
         return Installer.running(by_uv=by_uv, has_pip=pip is not None)
 
     @cached_property

@@ -90,7 +90,10 @@ class SourceFile:
 
     def contradicts(self, sha256: str) -> bool:
         """Say whether the RECORD has another hash for this file."""
-        return self.recorded_sha256 not in ("", sha256)
+        if self.recorded_sha256 in ("", sha256):
+            return False
+        # conda's builds rewrite a library's RPATH after its RECORD is written.
+        return not (isinstance(self.source, Wheel) and self.source.installer == "conda")
 
     def matches_record(self) -> bool:
         """Say whether the file on disk is this wheel's. Reads all of it where the size agrees."""
@@ -135,6 +138,10 @@ class Wheel(LibrarySource):
                         SourceFile(self, relative, relative, size, recorded_sha256(row[1]))
                     )
         return tuple(files)
+
+    @property
+    def installer(self) -> str:
+        return self.read("INSTALLER").strip()
 
     def licence(self, libraries: Iterable[Path]) -> Licence:
         # ONNX Runtime and cuSPARSELt keep their texts in the package, not with the metadata.

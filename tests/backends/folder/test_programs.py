@@ -104,6 +104,9 @@ def test_wheels_file_that_has_changed_is_reported(program, site, tmp_path):
     warning = vendor(program, "--from", changed).stderr.partition("warning[wheel-modified]")[2]
     assert str(cudart) in warning
 
+    (next(changed.glob("nvidia_cuda_runtime*")) / "INSTALLER").write_text("conda\n")
+    assert "wheel-modified" not in vendor(program, "--from", changed).stderr
+
 
 def test_libraries_are_left_out_of_a_program_only_at_its_authors_risk(program, site):
     trimming = ("--from", site, "--exclude", "cudnn_adv")
