@@ -9,6 +9,7 @@ from ortbundle.checks.kernels import of_release, support
 from ortbundle.findings import BadInput
 from ortbundle.gpu_pack.choice import first_serving
 from ortbundle.gpu_pack.model import Pack
+from ortbundle.runtime.manifest import Provider
 from ortbundle.settings import Settings
 
 PINS = "onnxruntime-gpu[cuda,cudnn]==1.26.0 nvidia-cudnn-cu12<9.11"
@@ -91,6 +92,11 @@ def test_preset_serves_every_consumer_card_from_pascal_to_blackwell(os, python):
     packs = preset(os, python)
     assert [sm for sm in (61, 75, 86, 89, 120) if not first_serving(packs, sm, 13000)] == []
     assert [sm for sm in (61, 75, 86, 89) if not first_serving(packs, sm, 12000)] == []
+
+
+def test_table_names_the_apps_own_provider_for_the_cards_that_get_no_pack():
+    own = [Provider("DirectML", "", files=("DirectML.dll",)), Provider("CPU", "")]
+    assert list(gpu_packs.describe(preset("windows"), own))[2].endswith(": none, so DirectML")
 
 
 def test_table_says_which_cards_and_drivers_get_which_pack_and_which_get_none():

@@ -9,6 +9,7 @@ from ortbundle.checks.requirements import span_of, unserved_by_all
 from ortbundle.findings import Finding, diagnose
 from ortbundle.gpu_pack.choice import first_serving, rows_for
 from ortbundle.gpu_pack.model import Pack
+from ortbundle.runtime.manifest import Provider
 from ortbundle.runtime.text import megabytes
 
 #: Each generation, and last any newer GPU.
@@ -21,7 +22,9 @@ def chosen_somewhere(packs: Sequence[Pack]) -> set[str]:
     return {*for_others, *(name for sm in _GPUS for name in _by_driver(packs, sm))}
 
 
-def describe(packs: Sequence[Pack]) -> Iterator[str]:
+def describe(packs: Sequence[Pack], own: Sequence[Provider] = ()) -> Iterator[str]:
+    """`own` are the providers of the app itself."""
+    instead = "none, so " + next((row.title for row in own if row.files), "the CPU")
     for pack in packs:
         fetched = (m.packed for archive in pack.archives if archive.urls for m in archive.members)
         download, disk = megabytes(sum(fetched)), megabytes(sum(m.size for m in pack.members))
@@ -30,7 +33,7 @@ def describe(packs: Sequence[Pack]) -> Iterator[str]:
         cards = span_of([sm % catalog.FUTURE for sm in run])
         steps = [f"{name} from driver {at}" if at else name for name, at in drivers.items()]
         older = ["none with an older one"] if all(drivers.values()) else []
-        yield f"  {cards}: {', '.join(steps + older) if steps else 'none, so the CPU'}"
+        yield f"  {cards}: {', '.join(steps + older) if steps else instead}"
     if others := [pack.id for pack in packs if pack.any_gpu]:
         yield f"  the GPUs of AMD, Intel and Qualcomm: {others[0]}"
 

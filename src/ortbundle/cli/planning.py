@@ -87,7 +87,7 @@ def conclude(plan: Plan | None, verdict: Verdict | None) -> str:
     elif plan:
         console.say(*providers.describe(plan.providers))
         console.say(*(plan.requirements.describe() if plan.requirements else ()))
-        console.say(*gpu_packs.describe(plan.packs))
+        console.say(*gpu_packs.describe(plan.packs, plan.providers))
         # A dry run shows one GPU pack, which says nothing of the cards that the others serve.
         console.say(*cards.describe(None if plan.package else plan.requirements, plan.packs))
     return ", but it is not fit to ship" if verdict and has_errors(verdict.findings) else ""

@@ -67,7 +67,7 @@ def run(argv: list[str]) -> int:
 def show(verdict: Verdict) -> None:
     console.say(*providers.describe(verdict.providers))
     console.say(*(verdict.requirements.describe() if verdict.requirements else ()))
-    console.say(*gpu_packs.describe(list(verdict.packs)))
+    console.say(*gpu_packs.describe(list(verdict.packs), verdict.providers))
     console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
     console.say(*cards.describe(verdict.requirements, list(verdict.packs)))
     print(f"level reached: {verdict.level}")
