@@ -80,7 +80,9 @@ def test_advised_pack_gets_the_cards_that_the_line_promises(pins, os, has_packs)
         entries.append(advice[1])
         line = "".join(cards.describe(None, packs_from(entries, os)))
         assert before - unserved(line) == named(advice[2]) != set()
-    assert len(entries) > 1 or sys.version_info[:2] != (3, 11)
+    # Other Pythons have fewer releases to choose from, so there may be nothing to advise.
+    if sys.version_info[:2] == (3, 11):
+        assert len(entries) > 1
 
 
 def test_refusals_name_each_card_as_the_user_did():

@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from support import pe
 from support.folders import vendor
 from support.simulated_windows import child, folders
 from support.simulated_windows.folders import AWKWARD, App
@@ -52,6 +53,11 @@ def windows(parts, vendored, scratch):
 @pytest.fixture
 def app(windows, vendored):
     return App(shutil.copytree(vendored, windows.top / AWKWARD / "app"))
+
+
+@pytest.fixture
+def decoy(scratch):
+    return pe.dll(scratch / "decoy.dll")
 
 
 @pytest.fixture

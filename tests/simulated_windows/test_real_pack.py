@@ -16,9 +16,8 @@ from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from support import pe
 from support.server import Server
-from support.simulated_windows.folders import AWKWARD, bare_python
+from support.simulated_windows.folders import AWKWARD, with_python
 from support.simulated_windows.internals import module
-from support.simulated_windows.loader import read_tables
 from support.windows import lane
 from support.windows.folders import CAPI, MODULE
 
@@ -61,8 +60,7 @@ def frozen(windows, real_site, release, server):
     for path, content in files.items():
         (app / "_internal" / path).parent.mkdir(parents=True, exist_ok=True)
         (app / "_internal" / path).write_bytes(content)
-    imported = read_tables(site / CAPI / MODULE)[1]["python311.dll"]
-    bare_python(app / "_internal", "python311", sorted(name.decode() for name in imported))
+    with_python(app / "_internal", site)
     (app / "_internal/python.exe").rename(app / "app.exe")
     decoy = pe.dll(windows.top / "decoy.dll")
     for folder in (windows.system32, windows.on_path, windows.current):

@@ -18,11 +18,10 @@ from ortbundle.settings import Settings
 from ortbundle.sources.environment import Environment
 from support import pe
 from support.environments import install_site
-from support.folders import linked_copy
 from support.providers import CPU, DIRECTML, RTX, RTX_MODULE, WEBGPU, WEBGPU_MODULE
-from support.simulated_windows.folders import AWKWARD, App, bare_python
+from support.simulated_windows.folders import AWKWARD, App, portable, with_python
 from support.simulated_windows.internals import module
-from support.simulated_windows.loader import ALTERED_SEARCH_PATH, read_tables
+from support.simulated_windows.loader import ALTERED_SEARCH_PATH
 from support.windows import lane
 from support.windows.folders import CAPI, MODULE, SITE
 
@@ -41,26 +40,9 @@ def sites(module_scratch):
     )
 
 
-def with_python(folder, *sites):
-    imported = (read_tables(site / CAPI / MODULE)[1]["python311.dll"] for site in sites)
-    bare_python(
-        folder, "python311", sorted({name.decode() for names in imported for name in names})
-    )
-
-
 @pytest.fixture
 def python(windows, sites, kind):
-    folder = windows.top / "portable"
-    linked_copy(sites(kind), folder / SITE)
-    with_python(folder, sites(kind))
-    for library in lane.msvc_runtime(lane.NEW_RUNTIME).glob("*.dll"):
-        shutil.copy(library, windows.system32)
-    return folder
-
-
-@pytest.fixture
-def decoy(scratch):
-    return pe.dll(scratch / "decoy.dll")
+    return portable(windows, sites(kind))
 
 
 def plant(windows, decoy, paths):

@@ -8,13 +8,10 @@ from pathlib import Path
 import pefile
 import pytest
 
-from support import pe
-from support.folders import linked_copy
 from support.simulated_windows import internals, nvidia
-from support.simulated_windows.folders import AWKWARD, App, bare_python, strangers
+from support.simulated_windows.folders import AWKWARD, App, portable, strangers
 from support.simulated_windows.loader import read_tables
-from support.windows import lane
-from support.windows.folders import CAPI, MODULE, SITE
+from support.windows.folders import CAPI, SITE
 
 pytestmark = [pytest.mark.wheels, pytest.mark.parametrize("release", ["1.26", "1.32"])]
 NOT_NEEDED = re.compile(r"\.alt\.|nvblas|cufftw|curand|tensorrt|onnxruntime\.dll")
@@ -39,19 +36,7 @@ def site(real_site, release):
 
 @pytest.fixture
 def python(windows, site):
-    """Python's own DLL is a stand-in. The wheels are installed in the folder, as hard links."""
-    folder = windows.top / "portable"
-    linked_copy(site, folder / SITE)
-    _, imports, _ = read_tables(site / CAPI / MODULE)
-    bare_python(folder, "python311", sorted(name.decode() for name in imports["python311.dll"]))
-    for library in lane.msvc_runtime(lane.NEW_RUNTIME).glob("*.dll"):
-        shutil.copy(library, windows.system32)
-    return folder
-
-
-@pytest.fixture
-def decoy(scratch):
-    return pe.dll(scratch / "decoy.dll")
+    return portable(windows, site)
 
 
 def test_every_import_and_every_name_that_is_opened_is_the_bundles(

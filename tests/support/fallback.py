@@ -17,7 +17,7 @@ def assert_runs_on_the_cpu_with_one_message(bundle, code, way="threads", **optio
     assert report["result"] == RIGHT_RESULT
     (message,) = messages(report.output)
     assert message.endswith(f"({code})")
-    assert "Please install all dependencies" not in report.output or "library_path" in options
+    assert "Please install all dependencies" not in report.output
     return message
 
 

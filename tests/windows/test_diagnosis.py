@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
+from support import real
 from support.windows.bundles import (
     AWKWARD,
     NVIDIA,
@@ -22,6 +23,7 @@ from support.windows.small_wheels import NEEDED, PROVIDER, build_dll
 
 pytestmark = [pytest.mark.wine, pytest.mark.xdist_group("wine")]
 DOCTOR = "--ortbundle-doctor"
+LACKS_DRIVER = not (NATIVE and real.has_gpu())
 #: No import table names it. cuDNN opens it when first used, and ends the process if it cannot.
 BY_NAME = "nvidia/cudnn/bin/cudnn_adv64_9.dll"
 
@@ -52,7 +54,7 @@ def test_doctor_prints_where_each_dll_came_from(frozen, customer, toolkit):
     for row in rows.values():
         assert PureWindowsPath(row["loaded_from"]).is_relative_to(report["bundle"]["folder"])
     assert [row for row in report["libraries"] if row["fault"]] == []
-    assert NATIVE or report["problem"]["code"] == "no-driver"
+    assert ((report["problem"] or {}).get("code") == "no-driver") == LACKS_DRIVER
 
 
 def test_doctor_escapes_what_the_code_page_lacks(by_build, customer):
@@ -94,7 +96,7 @@ def test_windowed_app_in_a_read_only_folder_logs_its_fallback(by_build, customer
         report = probe_without_streams(customer, bundle.windowed, "cuda", "cuda")
     assert report["result"] == RIGHT_RESULT
     assert report.output.count("This app cannot use the GPU") == 1
-    assert NATIVE or "(no-driver)" in report.output
+    assert ("(no-driver)" in report.output) == LACKS_DRIVER
 
 
 def test_missing_dll_is_reported_and_no_toolkit_fills_in(incomplete, customer, toolkit):

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support import pe
-from support.windows import small_wheels
+from support.folders import linked_copy
+from support.simulated_windows.loader import read_tables
+from support.windows import lane, small_wheels
 from support.windows.folders import CAPI, MODULE, SITE, small_site
 
 AWKWARD = "Müller 测试 (x86)"
@@ -27,6 +29,21 @@ def small_parts(folder):
     bare_python(folder / "python", _PYTHON, ["f"])
     for part in (folder / "wheels").glob("onnxruntime*"):
         shutil.copytree(part, folder / "python" / SITE / part.name)
+
+
+def portable(windows, site):
+    """Python's own DLL is a stand-in. The real wheels are in the folder, as hard links."""
+    folder = windows.top / "portable"
+    linked_copy(site, folder / SITE)
+    with_python(folder, site)
+    for library in lane.msvc_runtime(lane.NEW_RUNTIME).glob("*.dll"):
+        shutil.copy(library, windows.system32)
+    return folder
+
+
+def with_python(folder, *sites):
+    imported = (read_tables(site / CAPI / MODULE)[1]["python311.dll"] for site in sites)
+    bare_python(folder, "python311", sorted({n.decode() for names in imported for n in names}))
 
 
 def bare_python(folder, name, exports):
