@@ -120,7 +120,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "unknown-library": ("note", "A needed wheel has libraries that ortbundle does not know, so they are kept. If they open others by name, say so with the setting `loads`."),
     "vendor-unfinished": ("error", "A run of `vendor` was stopped midway. Run it again, with or without `--remove`."),
     "wheel-damaged": ("error", "A wheel's file is gone or unreadable. Uninstalling one of two wheels that share files does this to the other."),
-    "wheel-modified": ("warning", "A vendored file no longer has the hash in its wheel's `RECORD`."),
+    "wheel-modified": ("warning", "A vendored file no longer has the hash in its wheel's `RECORD`. Packages from conda are exempt, as its builds rewrite libraries."),
     "wheel-not-published": ("error", "A GPU pack's files cannot come out of their wheel: it has no address that anyone can fetch, or differs from the one there. Use `--gpu-pack-url`. It cannot be waived."),
     "wheel-shadowed": ("warning", "A library is in an installed wheel, but the loader takes another copy."),
     "wheels-missing": ("error", "The provider needs a library that no installed nvidia wheel has. A CUDA toolkit on the machine does not count."),

@@ -16,6 +16,7 @@ from ortbundle.install.copying import Hashes, content_of
 from ortbundle.install.licences import Origin, origins, unique_name
 from ortbundle.plan import Plan, PlannedFile
 from ortbundle.runtime.manifest import NAME, SBOM, File, Manifest
+from ortbundle.sources.source import Wheel
 
 _LICENCES = "ortbundle-licences"
 
@@ -50,7 +51,10 @@ def check_records(plan: Plan, hashes: Mapping[PlannedFile, Hashes]) -> Iterator[
     changed = [
         f"{file.source} ({owner.source})"
         for file in plan.files
-        if (owner := plan.sources.owner(file.source)) and owner.contradicts(hashes[file].whole)
+        if (owner := plan.sources.owner(file.source))
+        and owner.contradicts(hashes[file].whole)
+        # conda's builds rewrite a library's RPATH after its RECORD is written.
+        and not (isinstance(owner.source, Wheel) and owner.source.installer == "conda")
     ]
     if changed:
         message = "these files have changed since their wheels were installed, and ship as they are"

@@ -90,10 +90,7 @@ class SourceFile:
 
     def contradicts(self, sha256: str) -> bool:
         """Say whether the RECORD has another hash for this file."""
-        if self.recorded_sha256 in ("", sha256):
-            return False
-        # conda's builds rewrite a library's RPATH after its RECORD is written.
-        return not (isinstance(self.source, Wheel) and self.source.installer == "conda")
+        return self.recorded_sha256 not in ("", sha256)
 
     def matches_record(self) -> bool:
         """Say whether the file on disk is this wheel's. Reads all of it where the size agrees."""
