@@ -55,3 +55,8 @@ def test_doctor_accepts_what_the_build_waived(contents, tmp_path):
 def test_path_that_leads_out_of_the_app_is_not_followed(tmp_path, path):
     (tmp_path / hashes.NAME).write_bytes(hashes.dumps({path: Content(0, "")}, ""))
     assert list(hashes.faults(str(tmp_path))) == [hashes.NAME]
+
+
+def test_folder_in_the_place_of_the_hashes_is_called_so(tmp_path):
+    (tmp_path / hashes.NAME).mkdir()
+    assert hashes.faults(str(tmp_path))[hashes.NAME].cause == "it is not a file"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from packaging.requirements import Requirement
 
 from ortbundle.cli import console
 from ortbundle.findings import BadInput
-from ortbundle.install.staging import replacing
 from ortbundle.settings import project_file
 from ortbundle.sources.requirements import requirements
 from ortbundle.sources.uv_project import RULES, written
@@ -91,6 +91,9 @@ def _edited(text: str, added: dict[str, list[str]]) -> str:
 
 def _replace(path: Path, content: bytes) -> None:
     """In one step, so that a full disk leaves the old file."""
-    with replacing(path) as new:
+    # A name of its own, as no lock keeps two runs apart.
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        new = Path(folder, path.name)
         new.write_bytes(content)
         shutil.copymode(path, new)
+        new.replace(path)

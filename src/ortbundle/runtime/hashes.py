@@ -38,11 +38,15 @@ def faults(root: str, each: Callable[..., Iterable[Any]] = map) -> dict[str, Fil
     None says that it never had hashes. `each` may be a `map` that uses several threads.
     """
     try:
-        contents, entries = _parse(stored.read_bytes(os.path.join(root, NAME), MAX_LISTING_BYTES))
+        text = stored.read_bytes(os.path.join(root, NAME), MAX_LISTING_BYTES)
     except FileNotFoundError as error:
         return {NAME: unreadable(error)} if _is_listed(root) else None
     except OSError as error:
         return {NAME: unreadable(error)}
+    except ValueError as error:
+        return {NAME: FileFault(False, str(error))}
+    try:
+        contents, entries = _parse(text)
     except stored.DAMAGED:
         return {NAME: FileFault(False, "it is damaged, or from a newer ortbundle")}
     top = os.path.dirname(root) if contents else root

@@ -160,9 +160,9 @@ def loaded_files() -> list[str]:
     modules, size = (wintypes.HANDLE * _MAX_MODULES)(), wintypes.DWORD()
     process = call("GetCurrentProcess")
     call("K32EnumProcessModules", process, modules, sizeof(modules), byref(size))
-    name = create_unicode_buffer(_LONGEST_PATH)
+    name, get_name = create_unicode_buffer(_LONGEST_PATH), _function("GetModuleFileNameW")
     loaded = modules[: size.value // sizeof(wintypes.HANDLE)]
-    return [name.value for module in loaded if call("GetModuleFileNameW", module, name, len(name))]
+    return [name.value for module in loaded if get_name(module, name, len(name))]
 
 
 def short_path(path: str) -> str:
@@ -246,6 +246,10 @@ def is_in_foreground(terminal: int) -> bool:
 
 def call(name: str, *arguments: object) -> Any:
     """Call one of `FUNCTIONS`."""
+    return _function(name)(*arguments)
+
+
+def _function(name: str) -> Any:
     if TYPE_CHECKING and sys.platform != "win32":
         raise OSError
     import ctypes
@@ -256,4 +260,4 @@ def call(name: str, *arguments: object) -> Any:
     function = getattr(ctypes.WinDLL(dll, use_last_error=True), name)
     function.restype, *kinds = (None if k == "VOID" else getattr(wintypes, k) for k in types)
     function.argtypes = kinds
-    return function(*arguments)
+    return function

@@ -224,5 +224,5 @@ def _shown(path: Path) -> str:
 def _toml(path: Path) -> dict[str, Any]:
     """uv itself says what is wrong with a file that cannot be read."""
     with suppress(BadInput):
-        return read_toml(path)
+        return read_toml(path) if path.is_file() else {}
     return {}
