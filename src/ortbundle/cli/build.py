@@ -126,7 +126,7 @@ def _parser() -> console.Parser:
     text = "also ship this file or folder, in the app's folder DEST"
     parser.repeated("--add-data PATH[:DEST]", text)
     text = "whether to collect what packages need at run time (default: yes, but not for a spec)"
-    parser.switch("--package-data", text)
+    parser.negatable("--package-data", text)
     parser.repeated("--skip-package-data NAME", "collect nothing for this distribution")
     planning.add_options(parser)
     verify_command.add_smoke_options(parser)
@@ -134,7 +134,7 @@ def _parser() -> console.Parser:
     parser.add_argument("--no-smoke", dest="smoke", action="store_const", const=False, help=text)
 
     parser.section("GPU packs: a small app that fetches the GPU libraries on the user's machine")
-    parser.switch("--gpu-pack", "whether to leave them to a GPU pack (default: no)")
+    parser.negatable("--gpu-pack", "whether to leave them to a GPU pack (default: no)")
     parser.repeated("--gpu-pack-url URL", "where you will host the packs, in place of their wheels")
     text = f"a further pack: its requirements, or {', '.join(PRESETS)}"
     parser.repeated("--gpu-pack-extra PACK", text)

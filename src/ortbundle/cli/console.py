@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
     def flag(self, name: str, text: str) -> None:
         self._add(name, action="store_true", help=text)
 
-    def switch(self, name: str, text: str) -> None:
+    def negatable(self, name: str, text: str) -> None:
         """It has a `--no-` form too, and is None where neither is given."""
         self._add(name, action=argparse.BooleanOptionalAction, help=text)
 

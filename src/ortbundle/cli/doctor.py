@@ -20,7 +20,7 @@ def run(argv: list[str]) -> int:
     examples = "examples:\n  ortbundle doctor\n  ortbundle doctor --json\n"
     parser = console.Parser("ortbundle doctor", about, examples)
     parser.flag("--json", "write the result as JSON")
-    parser.switch("--cuda", "whether the build is to have CUDA (default: as the settings say)")
+    parser.negatable("--cuda", "whether the build is to have CUDA (default: as the settings say)")
     options = parser.parse_args(argv)
 
     environment, chosen = Environment.running(), settings.from_project(Path.cwd())

@@ -29,10 +29,11 @@ def add_options(parser: console.Parser) -> None:
     repeated("--exclude NAME", "leave out a library, such as cufft; may have *")
     repeated("--skip-provider NAME", "leave out a plug-in, such as webgpu")
     text = "whether to vendor CUDA, and to require it where there is no other provider for a GPU"
-    parser.switch("--cuda", f"{text} (default: yes)")
-    parser.switch("--tensorrt", "whether to vendor TensorRT where it is installed (default: yes)")
+    parser.negatable("--cuda", f"{text} (default: yes)")
+    text = "whether to vendor TensorRT where it is installed (default: yes)"
+    parser.negatable("--tensorrt", text)
     text = "whether tiny libraries replace those that cannot be called (default: on Linux)"
-    parser.switch("--stand-ins", text)
+    parser.negatable("--stand-ins", text)
     repeated("--keep NAME", "keep a library that seems unused, such as nvblas; may have *")
     text = "what the app does when it cannot use the GPU (default: warn)"
     parser.choice("--on-cpu-fallback", FALLBACK_POLICIES, text)

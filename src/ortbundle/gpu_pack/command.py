@@ -48,7 +48,7 @@ def _status(packs: Packs, options: argparse.Namespace) -> int:
     problem = None if pack and pack["installed"] else packs.problem()
     facts: dict[str, Any] = {
         "schema": 1,
-        **report.machine(packs.machine),
+        **report.machine_facts(packs.machine),
         "pack": pack,
         "problem": problem and problem._asdict(),
     }

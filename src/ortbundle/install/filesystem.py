@@ -1,4 +1,4 @@
-"""Move and delete files, with patience for those that another program holds on Windows."""
+"""Write, link, move and delete files, with patience for those that Windows holds."""
 
 import contextlib
 import errno

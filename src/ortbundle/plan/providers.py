@@ -13,7 +13,7 @@ from ortbundle.checks.providers import check_providers_serve, support
 from ortbundle.closure import Library, source_closure
 from ortbundle.findings import Fault, Finding, diagnose
 from ortbundle.plan.model import Plan
-from ortbundle.plan.vendoring import dependencies_first, is_absent, planned, reason_for
+from ortbundle.plan.vendoring import dependencies_first, lacks_a_source, planned, reason_for
 from ortbundle.remedies import Remedy
 from ortbundle.runtime.manifest import SUPPLIED_BY_END_USER, LeftOut, Link, Provider
 from ortbundle.settings import Settings
@@ -76,7 +76,7 @@ def _with_one(plan: Plan, environment: Environment, one: Installed) -> tuple[Pla
         if library.status == "wheel" and (file := library.source_file):
             why = reason_for(library), library.required
             files.append(planned(file.path, str(file.place), file.source, *why, False))
-    lacking = [lib for lib in needed if is_absent(lib) and not system.is_python_dll(lib.name)]
+    lacking = [lib for lib in needed if lacks_a_source(lib) and not system.is_python_dll(lib.name)]
     binaries = {file.path: read(file.source) for file in files}
     order = _load_order(row, binaries, len(roots))
 

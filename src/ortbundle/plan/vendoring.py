@@ -26,7 +26,7 @@ class Vendoring:
         self.files: dict[str, PlannedFile] = {}
         self.edges: dict[str, list[Edge]] = defaultdict(list)
         self.packages: set[str] = set()
-        lacking = filter(is_absent, closure.libraries)
+        lacking = filter(lacks_a_source, closure.libraries)
         self.left_out = [LeftOut(lib.name, SUPPLIED_BY_END_USER, supplied=True) for lib in lacking]
         #: Of the files that were found by their names.
         self._origins: dict[str, LibrarySource] = {}
@@ -120,7 +120,7 @@ class Vendoring:
             self.edges[library.name.lower()] += library.needed_by
             if library.status == "wheel" and library.source_file:
                 self._add(library.source_file, reason_for(library), required and library.required)
-            elif is_absent(library) and library.name not in supplied:
+            elif lacks_a_source(library) and library.name not in supplied:
                 self._absent.setdefault(library.name, (reason_for(library), library.requirement))
         if siblings := list(self._siblings()):
             self._add_closure(source_closure([closure.roots[0], *siblings], self._sources))
@@ -185,7 +185,7 @@ def _is_unknown(file: PlannedFile) -> bool:
     return file.preload and ours and not known and not expected
 
 
-def is_absent(library: Library) -> bool:
+def lacks_a_source(library: Library) -> bool:
     """The Visual C++ runtime comes from no source of libraries, and is planned later."""
     return library.is_lacking and not system.is_msvc_runtime(library.name)
 

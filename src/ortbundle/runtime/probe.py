@@ -103,16 +103,16 @@ def _open(name: str) -> str | None:
     return None
 
 
-def _vendored(bundle: Libraries, pattern: str) -> ctypes.CDLL | None:
+def _vendored(bundle: Libraries, is_wanted: Callable[[str], object]) -> ctypes.CDLL | None:
     for path in bundle.manifest.load_order:
-        if re.match(pattern, path.rpartition("/")[2]):
+        if is_wanted(path.rpartition("/")[2]):
             return host.load_by_path(bundle.path(path))
     return None
 
 
 def _cudnn(bundle: Libraries) -> dict[str, int] | None:
     """Each of these calls makes cuDNN open one of its parts, in its own way."""
-    cudnn = _vendored(bundle, r"libcudnn\.so|cudnn64_")
+    cudnn = _vendored(bundle, process.is_main_cudnn)
     if cudnn is None:
         return None
     parts = _CUDNN_CHECKS[8 if bundle.manifest.target.cudnn == 8 else 9]
@@ -124,7 +124,7 @@ def _cudnn(bundle: Libraries) -> dict[str, int] | None:
 
 def _nvrtc(bundle: Libraries) -> int | None:
     """Compiling makes NVRTC open its builtins."""
-    nvrtc = _vendored(bundle, r"libnvrtc\.so|nvrtc64_[\d_]+\.dll")
+    nvrtc = _vendored(bundle, re.compile(r"libnvrtc\.so|nvrtc64_[\d_]+\.dll").match)
     if nvrtc is None:
         return None
     program = ctypes.c_void_p()

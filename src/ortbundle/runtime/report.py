@@ -26,7 +26,7 @@ def facts() -> dict[str, Any]:
         "program": sys.executable,
         "app": bundle and (bundle.manifest.app or None),
         "bundle": bundle and {"folder": bundle.root, **bundle.manifest.target._asdict()},
-        **machine(driver.query()),
+        **machine_facts(driver.query()),
         "providers": [{"title": t, "problem": p and p._asdict()} for t, p in providers.items()],
         "libraries": _libraries(bundle, faults),
         "problem": problem and problem._asdict(),
@@ -34,7 +34,7 @@ def facts() -> dict[str, Any]:
     }
 
 
-def machine(found: driver.Driver | None) -> dict[str, Any]:
+def machine_facts(found: driver.Driver | None) -> dict[str, Any]:
     return {
         "driver": found and {"version": found.version, "cuda": found.cuda, "error": found.error},
         "gpus": [gpu._asdict() for gpu in found.gpus] if found else [],

@@ -13,7 +13,7 @@ from ortbundle.binary import Binary, try_read
 from ortbundle.binary.strings import scan
 from ortbundle.catalog import consumers, nvidia, ort
 from ortbundle.findings import BadInput
-from ortbundle.runtime.stored import stays_inside
+from ortbundle.runtime.stored import DAMAGED, stays_inside
 from ortbundle.sources.source import (
     NATIVE,
     LibrarySource,
@@ -79,7 +79,7 @@ def in_conda(prefix: Path, *, nvidias: bool) -> list[Component]:
     found: list[Component] = []
     for file in sorted(prefix.glob("conda-meta/*.json")):
         if bool(_CONDA_NVIDIA.match(file.name)) == nvidias:
-            with suppress(OSError, ValueError, LookupError, TypeError):
+            with suppress(OSError, *DAMAGED):
                 record = json.loads(file.read_bytes())
                 paths = filter(NATIVE.fullmatch, filter(_CONDA_PLACES.fullmatch, record["files"]))
                 found += _components(CondaPackage(prefix, record), (prefix / p for p in paths))

@@ -34,7 +34,7 @@ def stamps(paths: Iterable[str | Path]) -> dict[str, str]:
 
 def is_current(folder: Path) -> bool:
     try:
-        stored = json.loads((folder / SOURCES).read_bytes())["stamps"]
-        return bool(stored == stamps(stored))
+        recorded = json.loads((folder / SOURCES).read_bytes())["stamps"]
+        return bool(recorded == stamps(recorded))
     except (OSError, *DAMAGED):
         return False

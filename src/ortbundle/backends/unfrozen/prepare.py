@@ -41,7 +41,6 @@ def prepare(
     files["_ortbundle_start.py"] = _START.read_bytes()
     links = {link.path: places.get(link.target, folder / link.target) for link in plan.links}
 
-    folder.mkdir(parents=True, exist_ok=True)
     # Each file is swapped in whole, as an earlier run may be starting a worker.
     with exclusive(folder, waiting):
         for path, content in (files | links).items():
