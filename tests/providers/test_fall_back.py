@@ -12,9 +12,9 @@ from ortbundle.runtime import manifest
 from ortbundle.runtime.manifest import File, Manifest, Provider, Target
 from support import stand_ins
 from support.bundles import EXAMPLE, run_bare
-from support.environments import Environment, from_conda_forge
+from support.environments import Environment
 from support.fallback import messages
-from support.providers import CPU, WEBGPU, WEBGPU_MODULE
+from support.providers import CPU, NO_VULKAN, WEBGPU, WEBGPU_MODULE
 
 pytestmark = [
     pytest.mark.wheels,
@@ -32,9 +32,6 @@ ROWS = {
     ),
 }
 ROWS["unknown"] = ROWS["webgpu"]._replace(name="")
-SOFTWARE = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
-#: WebGPU lists a device, and fails to make a session on it.
-FAILING = {**SOFTWARE, "VK_ICD_FILENAMES": "/none", "VK_DRIVER_FILES": "/none"}
 START = f"""
 import sys
 from ortbundle.runtime import CudaUnavailable, execution_providers, startup
@@ -51,13 +48,6 @@ def register():
 @pytest.fixture(scope="module")
 def python(module_scratch):
     return Environment.create(module_scratch / "env", CPU, WEBGPU).scripts / "python"
-
-
-@pytest.fixture(scope="module")
-def software(module_scratch):
-    prefix = from_conda_forge(module_scratch / "mesa", "mesa-lavapipe")
-    (description,) = map(str, prefix.rglob("lvp_icd*.json"))
-    return {**SOFTWARE, "VK_ICD_FILENAMES": description, "VK_DRIVER_FILES": description}
 
 
 @pytest.fixture
@@ -122,7 +112,7 @@ def test_policy_error_holds_for_every_session_that_asks(told):
             except CudaUnavailable:
                 pass
     """
-    assert told("webgpu", code, policy="error", env=FAILING) == []
+    assert told("webgpu", code, policy="error", env=NO_VULKAN) == []
 
 
 def test_models_own_fault_is_not_laid_on_the_provider(told):
@@ -134,7 +124,7 @@ def test_models_own_fault_is_not_laid_on_the_provider(told):
             assert type(error).__name__ == "Fail", error
         session(providers=[CPU])
     """
-    assert told("webgpu", code, env=FAILING) == []
+    assert told("webgpu", code, env=NO_VULKAN) == []
 
 
 def test_plug_in_without_a_device_is_no_news_where_cuda_has_one(told):
@@ -144,7 +134,7 @@ def test_plug_in_without_a_device_is_no_news_where_cuda_has_one(told):
 
 
 def test_app_may_register_what_execution_providers_has(told):
-    assert told("webgpu", "execution_providers(); register()", env=FAILING) == []
+    assert told("webgpu", "execution_providers(); register()", env=NO_VULKAN) == []
 
 
 def test_plug_in_with_only_a_list_of_names_is_offered(told):
@@ -153,7 +143,7 @@ def test_plug_in_with_only_a_list_of_names_is_offered(told):
         plug_in.get_ep_names = lambda: [WEB]
         assert execution_providers() == [WEB, CPU]
     """
-    assert told("unknown", code, env=FAILING) == []
+    assert told("unknown", code, env=NO_VULKAN) == []
 
 
 def test_failure_of_the_second_choice_is_not_called_a_refusal(told):
@@ -163,7 +153,7 @@ def test_failure_of_the_second_choice_is_not_called_a_refusal(told):
         register()
         session(providers=[RTX, WEB, CPU])
     """
-    assert told("cuda unknown", code, env=FAILING) == ["provider-failed"]
+    assert told("cuda unknown", code, env=NO_VULKAN) == ["provider-failed"]
 
 
 def test_off_holds_for_a_policy(told):
@@ -173,7 +163,7 @@ def test_off_holds_for_a_policy(told):
         options.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.PREFER_GPU)
         assert not options.has_providers()
     """
-    assert told("webgpu", code, env={**FAILING, "ORTBUNDLE_GPU": "off"}) == []
+    assert told("webgpu", code, env={**NO_VULKAN, "ORTBUNDLE_GPU": "off"}) == []
 
 
 def test_folder_that_pip_has_changed_says_why_it_offers_only_the_cpu(told):
@@ -203,7 +193,7 @@ def test_app_that_keeps_directml_has_not_lost_the_gpu_with_its_pack(told, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("names", ["webgpu", "cuda unknown"])
-def test_session_that_gets_the_gpu_hears_nothing(told, software, names):
+def test_session_that_gets_the_gpu_hears_nothing(told, lavapipe, names):
     code = """
         register()
         first = [CUDA] * bool(startup.libraries.current.manifest.target.cuda)
@@ -211,13 +201,13 @@ def test_session_that_gets_the_gpu_hears_nothing(told, software, names):
         assert WEB in session(providers=[CPU, WEB]).get_providers()
         session(providers=[WEB]).set_providers([CPU])
     """
-    assert told(names, code, env=software) == []
+    assert told(names, code, env=lavapipe) == []
 
 
 @pytest.mark.slow
-def test_fall_back_after_a_session_on_the_gpu_is_explained(told, software):
+def test_fall_back_after_a_session_on_the_gpu_is_explained(told, lavapipe):
     later = "register(); first = session(providers=[WEB]); "
-    assert told("webgpu", later + "session(providers=WEB)", env=software) == ["providers-refused"]
+    assert told("webgpu", later + "session(providers=WEB)", env=lavapipe) == ["providers-refused"]
     # As `run` does it when a provider fails.
     again = later + "first.set_providers(first._fallback_providers)"
-    assert told("webgpu", again, env=software) == ["provider-failed"]
+    assert told("webgpu", again, env=lavapipe) == ["provider-failed"]

@@ -7,6 +7,7 @@ import pytest
 from uv import find_uv_bin
 
 from support import providers, stand_ins
+from support.archives import unpack
 from support.bundles import (
     RIGHT_RESULT,
     cut_off,
@@ -17,18 +18,17 @@ from support.bundles import (
     run_bare,
     with_settings,
 )
-from support.environments import Environment, from_conda_forge
+from support.environments import Environment
 from support.folders import snapshot, verify
 from support.models import model_of
 from support.process import ortbundle
-from support.providers import CPU, RTX, RTX_MODULE, WEBGPU, WEBGPU_MODULE
+from support.providers import CPU, NO_VULKAN, RTX, RTX_MODULE, WEBGPU, WEBGPU_MODULE
 
 pytestmark = [
     pytest.mark.wheels,
     pytest.mark.skipif(sys.platform != "linux", reason="runs Linux's loader"),
 ]
-ON_CPU, SOFTWARE = "CPUExecutionProvider", {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
-NO_VULKAN = {**SOFTWARE, "VK_ICD_FILENAMES": "/none", "VK_DRIVER_FILES": "/none"}
+ON_CPU = "CPUExecutionProvider"
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +51,6 @@ def built(environment, module_scratch):
 def app(built, environment):
     with out_of_reach(environment.root):
         yield built[0]
-
-
-@pytest.fixture(scope="module")
-def lavapipe(module_scratch):
-    """The variables for Mesa's Vulkan driver that runs on the CPU. Debian 12's is too old."""
-    prefix = from_conda_forge(module_scratch / "mesa", "mesa-lavapipe")
-    (description,) = map(str, prefix.rglob("lvp_icd*.json"))
-    return {**SOFTWARE, "VK_ICD_FILENAMES": description, "VK_DRIVER_FILES": description}
 
 
 def machine(folder, **facts):
@@ -234,7 +226,8 @@ def test_cpu_app_verifies_with_a_model_run_and_is_packed(scratch):
         assert ("model-not-run" in codes) == expected
     with replaced(next(app.rglob("_multiarray_umath*"))):
         assert "load-failed" in verify(app, "--waive", "app-file-missing", status=1).errors
-    ortbundle("pack", app, "-o", scratch / "app.zip")
+    ortbundle("pack", app, "-o", scratch / "app.tar.zst")
+    assert verify(unpack([scratch / "app.tar.zst"], scratch / "out") / app.name)["level"] == "load"
 
 
 @pytest.mark.slow

@@ -9,6 +9,9 @@ from support.bundles import project
 CPU, DIRECTML = "onnxruntime==1.32.0", "onnxruntime-directml==1.24.4"
 WEBGPU, RTX = "onnxruntime-ep-webgpu==0.4.0", "onnxruntime-ep-nv-tensorrt-rtx-cu13==0.5.0"
 WEBGPU_MODULE, RTX_MODULE = "onnxruntime_ep_webgpu", "onnxruntime_ep_nv_tensorrt_rtx"
+SOFTWARE = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+#: WebGPU lists a device, and fails to make a session on it.
+NO_VULKAN = {**SOFTWARE, "VK_ICD_FILENAMES": "/none", "VK_DRIVER_FILES": "/none"}
 #: What TensorRT-RTX links of the driver, besides what the stand-in has anyway.
 OF_THE_DRIVER = f"""{stand_ins.OF_THE_DRIVER} cuCtxCreate_v4 cuCtxDestroy_v2 cuDestroyExternalMemory
     cuDestroyExternalSemaphore cuExternalMemoryGetMappedBuffer cuImportExternalMemory
