@@ -1,1 +1,1 @@
-from ortbundle.backends.pyinstaller.hook import import_onnxruntime as hook  # noqa: F401
+from ortbundle.build.hook import import_onnxruntime as hook  # noqa: F401

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from ortbundle import api
+from ortbundle._app.common import manifest
 from ortbundle.api import BadInput, dependencies
-from ortbundle.runtime import manifest
 from support import elf, pe
 from support.elf import library
 from support.prerequisites import tool
@@ -132,7 +132,7 @@ def test_our_bundles_load_order_counts_as_loaded(tmp_path):
     pe.dll(tmp_path / "app/beside-the-exe.dll")
     root = pe.dll(contents / "p/m.pyd", {"nvrtc64_190_0.dll": ["f"], "beside-the-exe.dll": ["f"]})
     text = manifest.Manifest(
-        manifest.Target("windows", "x86_64"), {}, (), order, (), (), ()
+        manifest.BuiltFor("windows", "x86_64"), {}, (), order, (), (), ()
     ).dumps()
     (contents / manifest.NAME).write_text(text)
     assert list(statuses(dependencies(root)).values()) == ["found"] * 3
@@ -190,7 +190,7 @@ def test_the_manual_has_every_public_name_field_and_code(site):
     manual = (project / "docs/deps.md").read_text(encoding="utf-8")
     report = dependencies(library(site / "root.so", [CUBLAS])).to_json()
     fields = re.findall(r'"(\w+)":', json.dumps(report))
-    source = (project / "src/ortbundle/checks/dependencies.py").read_text(encoding="utf-8")
+    source = (project / "src/ortbundle/plan/checks/dependencies.py").read_text(encoding="utf-8")
     found_codes = set(re.findall(r'"((?:[a-z]+-)+[a-z]+)"', source)) - {"by-name", "lacks-symbol"}
     assert len(found_codes) > 10
     assert [word for word in {*api.__all__, *fields} if f"`{word}`" not in manual] == []

@@ -2,7 +2,7 @@
 def _start_ortbundle():
     import sys
 
-    from ortbundle.runtime.startup import start
+    from ortbundle._app.startup import start
 
     start(sys._MEIPASS)
 

@@ -2,7 +2,7 @@
 def _start_ortbundle():
     import sys
 
-    from ortbundle.gpu_pack.startup import start
+    from ortbundle._app.packs.startup import start
 
     start(sys._MEIPASS)
 

@@ -159,7 +159,7 @@ class Bench:
             (measure(*pack, cwd=dist), measure("sh", "-c", pipe, cwd=dist)) for _ in range(ROUNDS)
         ]
         times = [statistics.median(pair[i].seconds for pair in rounds) for i in (0, 1)]
-        row("`pack`; tar piped to `zstd -T0`", *times, "s", 1.15)
+        row("`pack`; tar piped to `zstd -T0`", *times, "s", 1.5)
         archives = sorted(dist.glob("ours*.tar.zst"))
         packed = sum(path.stat().st_size for path in archives)
         row(

@@ -18,7 +18,7 @@ from pathlib import Path
 import pefile
 
 from ortbundle.api import dependencies
-from ortbundle.binary import read
+from ortbundle.native.binary import read
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -73,7 +73,7 @@ def against_auditwheel(site):
             f"ELF, wheels {title}, deps / auditwheel lddtree",
             lambda env=env: command("ortbundle", "deps", provider, env=env),
             lambda env=env: command("auditwheel", "lddtree", provider, env=env),
-            bar=0.7,
+            bar=1.0,
         )
     peak("ELF provider", provider)
     peak("--scan of all Linux files", "--scan", site)

@@ -19,9 +19,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from ortbundle._app.common.manifest import to_json
+from ortbundle._app.common.pack import Archive, Member
 from ortbundle.api import dependencies
-from ortbundle.gpu_pack.model import Archive, Member
-from ortbundle.runtime.manifest import as_json
 from support import gpu_packs
 from support.environments import CACHE, RELEASES, install_site
 from support.process import run
@@ -32,7 +32,8 @@ PAIRS, KILLS = int(sys.argv[1]) if sys.argv[1:] else 3, 20
 #: `ru_maxrss` would start from the size of the process that forked it.
 INSTALL = """
 import json, re, sys
-from ortbundle.gpu_pack import installer, model
+from ortbundle._app.common import pack as model
+from ortbundle._app.packs import installer
 installer.install(model.parse(json.load(open(sys.argv[1]))), sys.argv[2])
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
@@ -70,7 +71,7 @@ def described(wheel, libraries, url):
 
 
 def start(pack, place):
-    (path := place.with_suffix(".json")).write_text(json.dumps(as_json(pack)))
+    (path := place.with_suffix(".json")).write_text(json.dumps(to_json(pack)))
     return subprocess.Popen([sys.executable, "-c", INSTALL, path, place], stdout=subprocess.PIPE)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from ortbundle.api import dependencies
 from ortbundle.catalog import nvidia
-from ortbundle.catalog.licences import grant_for
+from ortbundle.catalog.licences import find_grant
 from ortbundle.catalog.nvidia import Library, Stack
 from support import elf, pe
 from support.reports import named, record
@@ -12,7 +12,7 @@ from support.reports import named, record
 @pytest.mark.parametrize("stack", [Stack(11, 8), Stack(12, 9), Stack(13, 9), Stack()], ids=str)
 def test_every_name_that_the_table_spells_leads_back_to_its_row(stack, windows):
     rows = nvidia.LIBRARIES.values()
-    names = ((nvidia.file_name(row.stem, stack, windows=windows), row) for row in rows)
+    names = ((nvidia.format_file_name(row.stem, stack, windows=windows), row) for row in rows)
     spelled = [(name, row) for name, row in names if name]
     assert len(spelled) > 10
     for name, row in spelled:
@@ -20,7 +20,7 @@ def test_every_name_that_the_table_spells_leads_back_to_its_row(stack, windows):
 
 
 def test_cudnn_8_opens_cublas_and_nvrtc_from_ops_infer():
-    edges = nvidia.loaded_by_name("cudnn_ops_infer64_8.dll", Stack(11, 8))
+    edges = nvidia.list_loaded_by_name("cudnn_ops_infer64_8.dll", Stack(11, 8))
     assert [edge.name for edge in edges] == [
         "cublas64_11.dll",
         "cublasLt64_11.dll",
@@ -44,7 +44,7 @@ def test_the_passengers_of_cuda_11s_runtime_wheel_are_unused():
     ],
 )
 def test_a_file_name_leads_to_its_wheel_where_the_cuda_major_is_known(name, stack, expected):
-    assert nvidia.requirement(name, stack) == expected
+    assert nvidia.find_requirement(name, stack) == expected
 
 
 def test_every_opener_is_a_row_or_the_provider():
@@ -64,12 +64,12 @@ def test_one_row_is_all_that_a_new_library_needs(tmp_path, monkeypatch, make, op
     root = make(tmp_path / "nvidia/cublas" / opener)
     record(tmp_path, "nvidia-cublas-cu12", "12.9", root)
     assert dependencies(root).ok
-    assert not nvidia.is_toolkit_library(name) and grant_for(name) is None
+    assert not nvidia.is_toolkit_library(name) and find_grant(name) is None
 
     row = Library("cuNovel", "cunovel", "Novel licence, section 1", "2", opened_by="cublas")
     monkeypatch.setitem(nvidia.LIBRARIES, "cunovel", row)
     assert nvidia.identify(name) is row and nvidia.is_toolkit_library(name)
-    assert grant_for(name).terms == "Novel licence, section 1"
+    assert find_grant(name).terms == "Novel licence, section 1"
     (missing,) = dependencies(root).findings
     assert missing.message.startswith(f"{name} is missing")
     assert missing.fix == 'pip install "nvidia-cunovel-cu12"'

@@ -9,4 +9,4 @@ from ortbundle.catalog import ort
     ids=lambda value: str(value)[:10],
 )
 def test_release_is_the_major_and_minor_or_nothing(version, release):
-    assert ort.release_of(version) == release
+    assert ort.parse_release(version) == release

@@ -7,6 +7,7 @@ from support.process import ortbundle
     ("arguments", "cause"),
     [
         (["absent.spec"], "absent.spec does not exist"),
+        (["empty.spec", "--no-cuda", "--root", "libcublas.so.12"], "--root is for a build with"),
         (["."], ". has no pyproject.toml"),
         (["\x1b[2J.spec"], "\\x1b[2J.spec does not exist"),
         (["broken.spec"], "broken.spec:2: "),

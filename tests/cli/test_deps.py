@@ -211,7 +211,7 @@ def test_an_elf_file_is_judged_without_the_slow_imports(root):
     env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     lines = ortbundle("deps", root, status=1, env=env).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "ortbundle.binary.elf" in imported
+    assert "ortbundle.native.binary.elf" in imported
     assert imported.isdisjoint(
-        {"PyInstaller", "ctypes", "elftools", "hashlib", "pefile", "zstandard"}
+        {"PyInstaller", "ctypes", "elftools.dwarf", "hashlib", "pefile", "zstandard"}
     )

@@ -87,7 +87,7 @@ def test_a_file_for_musl_is_called_so(tmp_path):
 def test_a_broken_link_is_the_thing_to_mend(tmp_path):
     (tmp_path / "libx.so").symlink_to("libx.so.1")
     (finding,) = dependencies(library(tmp_path / "a.so", ["libx.so"], runpath="$ORIGIN")).findings
-    assert finding.fix.startswith(f"mend the link in {tmp_path}")
+    assert finding.fix.startswith(f"repair the link in {tmp_path}")
 
 
 def test_a_file_that_may_not_be_read_needs_no_installation(tmp_path, monkeypatch):

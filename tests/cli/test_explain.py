@@ -3,7 +3,7 @@ import re
 import pytest
 
 from ortbundle.cli import main
-from ortbundle.codes import CODES
+from ortbundle.diagnostics.codes import CODES
 from support.environments import PROJECT
 
 
@@ -47,10 +47,10 @@ def test_code_may_be_pasted_with_what_surrounds_it(pasted, capsys):
 )
 def test_unknown_code_is_wrong_usage_and_the_nearest_is_named(typed, nearest, capsys):
     assert main(["explain", typed]) == 2
-    message = f"error: {typed!r} is no finding's code; did you mean {nearest!r}?\n"
+    message = f"error: {typed!r} is not a finding code; did you mean {nearest!r}?\n"
     assert capsys.readouterr() == ("", message)
 
 
 def test_empty_code_is_wrong_usage(capsys):
     assert main(["explain", ""]) == 2
-    assert "'' is no finding's code" in capsys.readouterr().err
+    assert "'' is not a finding code" in capsys.readouterr().err

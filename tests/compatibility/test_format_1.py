@@ -98,9 +98,12 @@ def test_build_replaces_the_bundle_by_its_listing_and_reads_the_same_hooksconfig
     old, env = manifest(top / "_internal"), {**os.environ, "PYTHONPATH": str(project / "wheels")}
     build = (sys.executable, "-m", "ortbundle", "build", "app.spec", "--no-verify")
     (top / "_internal/notes.txt").write_text("the user's own")
+    (top / "_internal/model.onnx").write_text("the user's own")
     refusal = run(*build, env=env, status=1).stderr
     assert "error[output-not-ours]" in refusal and "notes.txt" in refusal
+    assert "model.onnx" in refusal and "libpython" not in refusal
     (top / "_internal/notes.txt").unlink()
+    (top / "_internal/model.onnx").unlink()
     run(*build, env=env)
     assert part_of(manifest(top / "_internal"), old) == old
 
@@ -170,6 +173,12 @@ def test_pack_replaces_the_archives_that_its_checksum_file_lists(system, suffix,
     release = stored.restore(f"{system}-archives", tmp_path / "release")
     assert len(files(release)) == 4
     command("pack", top, "-o", release)
-    assert files(release).keys() == {f"app.{suffix}", f"app.{suffix}.sha256"}
+    # The recorded archives are stand-ins. Their version cannot be read, so they are kept.
+    assert {p.name for p in release.iterdir()} == {
+        f"app.{suffix}",
+        f"app.{suffix}.sha256",
+        "earlier",
+    }
+    assert len(files(release / "earlier")) == 4
     again = unpack([release / f"app.{suffix}"], tmp_path / "again") / "app"
     assert verdict(again) == ("closure", set())

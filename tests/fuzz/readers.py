@@ -19,10 +19,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import elf, pe
 
 with atheris.instrument_imports(include=["ortbundle", "pefile"]):
-    import ortbundle.binary.elf
-    import ortbundle.binary.pe
     import ortbundle.cli.deps
-    from ortbundle.binary import UnreadableBinary
+    import ortbundle.native.binary.elf
+    import ortbundle.native.binary.pe
+    from ortbundle.native.binary import UnreadableBinary
 
 
 def elf_seeds(seeds, beside):

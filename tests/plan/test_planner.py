@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ortbundle.binary import read
+from ortbundle.native.binary import read
 from support import stand_ins
 from support.plans import plan_of
 
@@ -23,7 +23,8 @@ def test_plan_keeps_the_wheels_layout_and_loads_dependencies_first(
 ):
     site = real_site(release, "linux")
     plan = plan_of(site)
-    assert plan.target == ("linux", "x86_64", cuda, 9)
+    assert (plan.target.os, plan.target.machine) == ("linux", "x86_64")
+    assert (plan.stack.cuda, plan.stack.cudnn) == (cuda, 9)
     assert f"nvidia/{folder}/lib/libcublasLt.so.{cuda}" in plan.load_order
     assert len(plan.load_order) == 18
     names = [path.rpartition("/")[2] for path in plan.load_order]

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from ortbundle.install.copying import transfer
-from ortbundle.install.metadata import check_records, metadata
-from ortbundle.plan import make_plan
+from ortbundle._app.common.left_out import check_model
+from ortbundle.build.write.copying import copy_and_hash
+from ortbundle.build.write.metadata import check_records, generate_metadata
+from ortbundle.config.settings import Settings
+from ortbundle.env.environment import Environment
 from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.plan.model import Collected
-from ortbundle.runtime.trimmed import Trimmed
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.plan.planner import make_plan
 from support import folders, replaceable, stand_ins
 from support.models import model_of
 from support.plans import by_name, plan_of, refusal, wheel
@@ -112,13 +112,13 @@ def test_each_saving_is_what_its_options_take_off(site):
         return sum(file.size for file in plan.files + plan.stand_ins)
 
     def savings(plan):
-        return {saving.option: saving.size for saving in plan.savings}
+        return {saving.option: saving.size for saving in plan.trimming.savings}
 
     whole, expected = plan_of(site), {"--model FILE": size(plan_of(site)) - size(for_conv(site))}
     for name in ("cudnn_adv", "cufft", "curand"):
         plan = plan_of(site, exclude=name)
         expected[f"--exclude {name}"] = size(whole) - size(plan)
-        assert plan.trimmed_size == size(whole) - size(plan)
+        assert plan.trimming.size == size(whole) - size(plan)
     assert savings(whole) == expected
     without = for_conv(site, stand_ins=False)
     assert savings(without) == {"--stand-ins": size(without) - size(for_conv(site))}
@@ -128,9 +128,9 @@ def test_each_saving_is_what_its_options_take_off(site):
 
 
 def test_app_still_refuses_a_model_that_would_call_the_stand_in(site):
-    guard = Trimmed(for_conv(site).left_out)
-    assert guard.problem(model_of("Conv")) is None
-    problem = guard.problem(model_of(RFFT))
+    left_out = for_conv(site).left_out
+    assert check_model(model_of("Conv"), left_out) is None
+    problem = check_model(model_of(RFFT), left_out)
     assert problem.code == "library-left-out" and f"without {CUFFT}" in problem.message
     error = refusal(site, models=str(site / f"{RFFT}.onnx"), exclude="cufft")
     assert error.code == "exclude-breaks-model"
@@ -138,8 +138,8 @@ def test_app_still_refuses_a_model_that_would_call_the_stand_in(site):
 
 def test_metadata_never_passes_a_stand_in_off_as_nvidias(site):
     plan = for_conv(site)
-    hashes = {file: transfer(file.source, None) for file in plan.files}
-    files = metadata(plan, hashes)
+    hashes = {file: copy_and_hash(file.source, None) for file in plan.files}
+    files = generate_metadata(plan, hashes)
     assert list(check_records(plan, hashes)) == []
     listed = [file for file in json.loads(files["ortbundle.json"])["files"] if "stand_in" in file]
     assert [(f["path"], f["size"], f["wheel"], f["stand_in"]) for f in listed] == [

@@ -2,11 +2,11 @@
 
 import pytest
 
-from ortbundle.findings import Fault
-from ortbundle.plan import make_plan
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Fault
+from ortbundle.env.environment import Environment
 from ortbundle.plan.layouts import Layout
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.plan.planner import make_plan
 from support import stand_ins
 from support.models import model_of
 
@@ -99,9 +99,9 @@ def test_each_saving_is_what_its_option_takes_off(site):
     smaller = {f"--exclude {n}": site.plan(exclude=n) for n in ("cudnn", "cudnn_adv", "cufft")}
     smaller["--model FILE"] = site.plan("MatMul")
     expected = {option: size(whole) - size(plan) for option, plan in smaller.items()}
-    assert {saving.option: saving.size for saving in whole.savings} == expected
-    assert {option: plan.trimmed_size for option, plan in smaller.items()} == expected
-    assert smaller["--model FILE"].savings == ()
+    assert {saving.option: saving.size for saving in whole.trimming.savings} == expected
+    assert {option: plan.trimming.size for option, plan in smaller.items()} == expected
+    assert smaller["--model FILE"].trimming.savings == ()
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,9 @@ def test_tensorrt_keeps_what_it_links_and_shows_its_price(tmp_path):
     plan = site.plan("Conv")
     assert trimmed(plan) == FFT
     price = nvinfer.stat().st_size + provider.stat().st_size
-    assert [(saving.option, saving.size) for saving in plan.savings] == [("--no-tensorrt", price)]
+    assert [(saving.option, saving.size) for saving in plan.trimming.savings] == [
+        ("--no-tensorrt", price)
+    ]
 
 
 @pytest.mark.wheels

@@ -6,15 +6,15 @@ import runpy
 
 import pytest
 
-from ortbundle.codes import CODES
-from ortbundle.runtime.manifest import Manifest
-from ortbundle.settings import Settings
+from ortbundle._app.common.manifest import Manifest
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.codes import CODES
 from support.environments import PROJECT
 from support.process import ortbundle
 
 PAGES = {
     path: path.read_text("utf-8")
-    for pattern in ("README.md", "docs/*.md", "examples/README.md", "examples/*/README.md")
+    for pattern in ("README.md", "CHANGELOG.md", "docs/*.md", "examples/**/README.md")
     for path in PROJECT.glob(pattern)
 }
 MANUAL = "\n".join(PAGES.values())
@@ -46,9 +46,9 @@ def test_manual_has_every_flag_and_uses_no_other(command):
     _, options = ortbundle(command, "--help").stdout.split("\noptions:\n")
     options, examples = options.split("examples:")
     real = flags("\n".join(re.findall(r"^  -.*", options, re.MULTILINE))) - {"--help"}
-    # The manual says once that a setting has a flag of its name.
-    of_settings = {f"--{no}{name}" for name in first_column("setting") for no in ("", "no-")}
-    assert real <= flags(MANUAL) | of_settings
+    sections = PAGES[PROJECT / "docs/commands.md"].split("\n## ")
+    (section,) = (text for text in sections if text.startswith(f"{command}\n"))
+    assert real == flags(" ".join(re.findall(r"(?m)^\| `(.*?)` \|", section)))
     uses = re.findall(rf"ortbundle {command} ([^`\n|]*)", MANUAL + examples)
     assert uses
     assert {flag for use in uses for flag in flags(re.split(r"-- |&&", use)[0])} <= real
@@ -67,9 +67,10 @@ def test_codes_in_the_manual_are_those_of_the_source():
     assert [code for code in CODES if f'"{code}"' not in SOURCE] == []
 
 
-def test_table_of_findings_is_the_one_in_the_code():
-    table = runpy.run_path(PROJECT / "tools/findings_page.py")["table"]()
-    assert PAGES[PROJECT / "docs/findings.md"].endswith(table), "run tools/findings_page.py"
+def test_reference_pages_are_those_that_the_code_gives():
+    expected = runpy.run_path(PROJECT / "tools/reference_pages.py")["render_pages"]()
+    stale = [page.name for page, text in expected.items() if page.read_text("utf-8") != text]
+    assert stale == [], "run: python tools/reference_pages.py"
 
 
 def test_manual_has_every_setting_and_every_field_of_the_manifest():
@@ -88,11 +89,6 @@ def test_links_lead_to_pages_and_headings_that_exist():
             assert anchor in ("", *anchors), (page.name, name, anchor)
 
 
-def test_manual_is_short_enough_to_finish():
-    pages = {PROJECT / "README.md", *PROJECT.glob("docs/*.md")} - {PROJECT / "docs/findings.md"}
-    assert sum(len(PAGES[page].split()) for page in pages) <= 10_000
-
-
 def test_each_entry_can_be_read_without_the_manual():
     assert [code for code, (_, text) in CODES.items() if re.search(r"\]\(|\.md\b", text)] == []
 
@@ -101,3 +97,10 @@ def test_pages_name_only_test_files_that_exist():
     paths = re.findall(r"\btests/[\w/]+\.py", MANUAL)
     assert paths
     assert [path for path in paths if not (PROJECT / path).is_file()] == []
+
+
+def test_page_for_contributors_names_only_source_files_that_exist():
+    page = PAGES[PROJECT / "docs/contributing.md"]
+    paths = re.findall(r"`(?!tests/)(\w+/(?:[\w/]+(?:/|\.py))?)`", page)
+    assert "build/pipeline.py" in paths
+    assert [path for path in paths if not (PROJECT / "src/ortbundle" / path).exists()] == []

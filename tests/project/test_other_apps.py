@@ -48,7 +48,7 @@ APPS = {
         assert cut.getpixel((2, 2))[3] < 10 and cut.getpixel((48, 48))[3] > 245
         # Numba's cache is the user's, and is not keyed on the current folder.
         cached = os.listdir(os.path.expanduser("~/.cache/numba"))
-        folder = os.path.join(sys._MEIPASS, "pymatting", "util")
+        folder = os.path.join(sys.executable, "pymatting", "util")
         assert f"util_{hashlib.sha1(folder.encode()).hexdigest()}" in cached, cached
         """,
     ),

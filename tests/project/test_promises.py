@@ -10,18 +10,17 @@ from support.environments import PROJECT, uv
 SOURCE = PROJECT / "src" / "ortbundle"
 
 
-def nodes(folder):
-    for path in folder.rglob("*.py"):
-        yield from ast.walk(ast.parse(path.read_bytes()))
-
-
 def test_code_that_ships_in_apps_imports_only_the_standard_library():
-    imported = {
-        a.name for n in nodes(SOURCE / "runtime") if isinstance(n, ast.Import) for a in n.names
-    }
-    imported |= {n.module for n in nodes(SOURCE / "runtime") if isinstance(n, ast.ImportFrom)}
+    folders = [SOURCE / "runtime", *SOURCE.glob("_app/**/")]
+    # The installer of GPU packs and its downloader are imported only when they are used.
+    files = [
+        path for f in folders if f.name not in ("installer", "download") for path in f.glob("*.py")
+    ]
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
+    imported = {a.name for n in nodes if isinstance(n, ast.Import) for a in n.names}
+    imported |= {n.module for n in nodes if isinstance(n, ast.ImportFrom)}
     # The package itself has only the version.
-    foreign = {name for name in imported if not re.match(r"ortbundle(\.runtime|$)", name)}
+    foreign = {name for name in imported if not re.match(r"ortbundle(\._app|$)", name)}
     assert "json" in foreign
     assert {name.partition(".")[0] for name in foreign} <= sys.stdlib_module_names
 

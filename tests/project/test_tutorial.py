@@ -69,7 +69,7 @@ def followed(module_scratch):
             for line in text.splitlines():
                 pattern = ".+".join(map(re.escape, line.split("...")))
                 assert re.search(f"(?m)^{pattern}$", output), f"no {line!r} in:\n{output}"
-        else:
+        elif kind != "powershell":
             with (reader.folder / name).open({"python": "w", "toml": "a"}[kind]) as file:
                 file.write(text)
     return reader, packs
@@ -81,6 +81,11 @@ def test_tutorial_ends_in_a_small_release_that_runs_by_itself(followed):
     with out_of_reach(*(reader.folder / name for name in (".venv", "src", "dist", "build"))):
         output = run_bare(reader.folder / "customer/app/app", "0", "0", "100").stdout
     assert output == "app 0.2.0: 11 on CPUExecutionProvider\n"
+
+
+def test_tutorial_keeps_the_archive_of_the_first_version(followed):
+    reader, _ = followed
+    assert (reader.folder / "release/earlier/0.1.0/app.tar.zst").is_file()
 
 
 def test_tutorial_fetches_the_pack_once_and_removes_it(followed):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ortbundle.catalog.licences import grant_for
+from ortbundle.catalog.licences import find_grant
 from support import stand_ins
 from support.plans import plan_of, wheel
 
@@ -38,4 +38,4 @@ def test_no_link_takes_the_place_of_a_file_or_of_another_link(tmp_path, sonames,
     ],
 )
 def test_name_like_onnxruntimes_does_not_give_its_licence(name, terms):
-    assert getattr(grant_for(name), "terms", None) == terms
+    assert getattr(find_grant(name), "terms", None) == terms

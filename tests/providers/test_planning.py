@@ -56,6 +56,24 @@ def test_what_a_plug_in_links_and_no_wheel_has_is_named(site, tmp_path_factory, 
     assert [entry.name for entry in plan_of(site, waive=code).left_out if entry.supplied] == [name]
 
 
+@pytest.mark.parametrize(
+    ("release", "works"),
+    [("1.24.3", False), ("1.24.4", True), ("1.25.1", True), ("1.26.0", False), ("1.27.0", True)],
+)
+def test_plug_in_that_cannot_work_with_this_onnxruntime_is_refused(tmp_path, release, works):
+    wheel(tmp_path, "onnxruntime", release, "onnxruntime/capi/onnxruntime_pybind11_state.so")
+    (tmp_path / "onnxruntime/__init__.py").touch()
+    library = "onnxruntime_ep_webgpu/libonnxruntime_providers_webgpu.so"
+    wheel(tmp_path, "onnxruntime-ep-webgpu", "0.4.0", library)
+    if works:
+        assert titles(plan_of(tmp_path)) == ["WebGPU", "CPU"]
+        return
+    error = refusal(tmp_path)
+    assert error.code == "wrong-onnxruntime" and release in error.message
+    assert "onnxruntime>=1.24.4,!=1.26.*" in str(error.fix)
+    assert titles(plan_of(tmp_path, skip_provider=("webgpu",), cuda=False)) == ["CPU"]
+
+
 def test_plug_in_that_has_lost_a_file_is_to_be_installed_again(site):
     (providers.acme(site) / "tools/libacme_tools.so").unlink()
     error = refusal(site)

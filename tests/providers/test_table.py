@@ -3,13 +3,14 @@
 import ast
 import re
 
+from ortbundle._app.common.providers import KNOWN_GPU_PROVIDERS
 from ortbundle.catalog import providers
 from support.environments import PROJECT
 
 SOURCE = PROJECT / "src/ortbundle"
 #: The table, the runtime's part of it, and the modules that are about the CUDA provider alone.
-ALLOWED = ("catalog/", "runtime/providers.py")
-ALLOWED += ("checks/environment.py", "runtime/cudart.py", "runtime/trimmed.py")
+ALLOWED = ("catalog/", "_app/common/providers.py")
+ALLOWED += ("plan/checks/environment.py", "_app/ort/cudart.py", "_app/ort/trimmed.py")
 WORDS = [word for row in providers.PROVIDERS for word in (row.key, row.title, row.name)]
 NAMES = {"CPU", "CUDA", "TENSORRT"}
 
@@ -56,3 +57,8 @@ def test_no_condition_names_a_provider_outside_the_table_and_its_own_modules():
         if names_a_provider(condition)
     }
     assert sorted(found) == []
+
+
+def test_app_knows_every_provider_for_a_gpu_that_the_table_can_ship():
+    shipped = {row.name for row in providers.PROVIDERS if row.runs_on and row.name}
+    assert len(shipped) > 2 and shipped <= set(KNOWN_GPU_PROVIDERS)

@@ -18,7 +18,7 @@ from support.environments import PROJECT
 from support.simulated_windows import child
 
 SOURCE = PROJECT / "src" / "ortbundle"
-_ASKS = re.compile(r"(host\.)?(OS|is_refusal|is_in_use|is_link)")
+_ASKS = re.compile(r"(host\.)?(OS|may_be_held|is_in_use|is_link)")
 _FALSE_ON_WINDOWS = re.compile(r"OS (!= 'windows'|== 'linux')|not host\.")
 
 
@@ -68,7 +68,7 @@ def main():
         for path in sorted(SOURCE.rglob("*.py")):
             places = list(windows_lines(ast.parse(path.read_bytes()).body))
             _, statements, _, missing, _ = total.analysis2(str(path))
-            if path == SOURCE / "runtime" / "windows.py":
+            if path == SOURCE / "_app/boot/windows.py":
                 places = [(1, set(statements))]
             for line, lines in places:
                 left = sorted(lines.intersection(missing))

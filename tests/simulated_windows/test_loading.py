@@ -47,8 +47,8 @@ def test_copies_beside_the_program_and_in_qts_dll_directory_lose(windows, app, d
     assert strangers(process, app, SMALL_NAMES) == []
 
 
-def test_nothing_is_changed_that_a_child_would_inherit(windows, app):
-    before = dict(os.environ)
+def test_child_would_inherit_only_the_switch_for_telemetry(windows, app):
+    before = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
     process = app.start(windows)
     assert process.runtime.activate()
     assert (dict(os.environ), process.loader.dll_directory) == (before, None)
@@ -198,3 +198,18 @@ def test_drive_without_short_names_gets_a_warning(windows, app, capfd):
     windows.drive.has_short_names = False
     deep(windows, frozen_layout(app)).start_frozen(windows)
     assert "move the app higher up" in capfd.readouterr().err
+
+
+def test_damaged_dll_fails_with_no_bad_image_box_and_the_apps_error_mode_stays(windows, app):
+    path = app.file("cudnn_ops64_9.dll")
+    path.write_bytes(bytes(path.stat().st_size))
+    process = windows.start(app.program)
+    process.functions.SetThreadErrorMode(0x8000, None)
+    with pytest.raises(OSError, match="not a valid Win32"):
+        process.host.load_by_path(str(path))
+    assert process.loader.bad_image_boxes == []
+    assert process.functions.GetThreadErrorMode() == 0x8000
+    # Any other caller does get the box.
+    with pytest.raises(OSError, match="not a valid Win32"):
+        process.import_extension(path)
+    assert process.loader.bad_image_boxes == [str(path)]

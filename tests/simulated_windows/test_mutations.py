@@ -7,6 +7,7 @@ import os
 import pytest
 
 from support.simulated_windows.folders import SMALL_NAMES, strangers
+from support.simulated_windows.internals import module
 from support.windows.small_wheels import NEEDED
 
 
@@ -63,13 +64,14 @@ def test_wrong_flag_for_the_driver_gets_the_stray_copy(windows, app):
 )
 def test_handle_that_is_declared_too_narrow_loses_the_modules(windows, app, name, declaration):
     host = app.start(windows).host
-    assert str(app.file("msvcp140.dll")) in host.loaded_files()
-    host.FUNCTIONS[name] = declaration
-    assert str(app.file("msvcp140.dll")) not in host.loaded_files()
+    assert str(app.file("msvcp140.dll")) in host.list_loaded_files()
+    module("_app.common.win32").FUNCTIONS[name] = declaration
+    assert str(app.file("msvcp140.dll")) not in host.list_loaded_files()
 
 
 def test_function_that_is_looked_for_in_the_wrong_dll_is_not_found(windows, app):
-    host = app.start(windows).host
-    host.FUNCTIONS["MessageBoxW"] = host.FUNCTIONS["MessageBoxW"].replace("user32", "kernel32")
+    app.start(windows)
+    win32 = module("_app.common.win32")
+    win32.FUNCTIONS["MessageBoxW"] = win32.FUNCTIONS["MessageBoxW"].replace("user32", "kernel32")
     with pytest.raises(AttributeError, match="MessageBoxW"):
-        host.message_box("title", "text")
+        win32.show_message_box("title", "text")

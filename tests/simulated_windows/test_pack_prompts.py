@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from ortbundle.runtime import manifest
+from ortbundle._app.common import manifest
 from support import gpu_packs, pack_apps
 from support.server import Server
+from support.simulated_windows.drive import LONG
 from support.simulated_windows.folders import AWKWARD
 from support.simulated_windows.internals import module
 
@@ -30,11 +31,11 @@ def contents(windows, parts, server):
         (folder / name).write_bytes(content)
     for copy in (windows.system32 / "nvml.dll", folder.parent / "app.exe"):
         shutil.copy(dll, copy)
-    own = manifest.Manifest(manifest.Target("windows", "x86_64", 12, 9), {}, *[()] * 5)
+    own = manifest.Manifest(manifest.BuiltFor("windows", "x86_64", 12, 9), {}, *[()] * 5)
     files = pack_apps.package("pack", "IN_PACK") | {manifest.NAME: own.dumps().encode()}
     files["data"] = os.urandom(200_000)
     pack = gpu_packs.pack(gpu_packs.archive(server.folder / "pack.zip", files, server.url))
-    target = manifest.Target("windows", "x86_64")
+    target = manifest.BuiltFor("windows", "x86_64")
     app = own._replace(target=target, packs=(pack,), data_folder="demo")
     (folder / manifest.NAME).write_text(app.dumps())
     return folder
@@ -49,7 +50,7 @@ def start(windows, contents, answer="No", console=False):
         sys.stdin = sys.stdout = sys.stderr = sys.__stderr__ = None
     process = windows.start(contents.parent / "app.exe")
     process.functions.gpus, process.functions.desktop.answer = [86], answer
-    process.as_frozen(contents, "gpu_pack.startup")
+    process.as_frozen(contents, "_app.packs.startup")
     return process.functions
 
 
@@ -69,6 +70,44 @@ def test_yes_installs_behind_a_window_with_a_bar_and_the_numbers(windows, conten
     assert title == "app" and "0.2 MB, from 127.0.0.1" in question
     assert any(0 < percent < 100 and "MB/s" in text for percent, text in seen)
     assert not desktop.windows
+
+
+def test_streams_that_lead_to_nul_are_no_terminal(windows, contents):
+    seen, system = [], start(windows, contents, "Yes")
+    system.desktop.user = lambda: seen.append(system.desktop.visible("STATIC")[1].text)
+    # Windowed apps do this, so that libraries can print.
+    with open(os.devnull) as sys.stdin, open(os.devnull, "w") as sys.stderr:
+        assert where() == "pack"
+    assert len(system.message_boxes) == 1 and any("MB/s" in text for text in seen)
+
+
+def test_console_is_a_terminal(windows, contents):
+    system = start(windows, contents, console=True)
+    near, far = os.openpty()
+    os.write(near, b"y\n")
+    with open(far) as sys.stdin, open(os.dup(far), "w") as sys.stderr:
+        assert (where(), system.message_boxes) == ("pack", [])
+
+
+@pytest.mark.parametrize("length", [200, 240, 300])
+def test_pack_is_installed_used_and_removed_where_its_paths_pass_the_limit(
+    windows, contents, length
+):
+    # In two folders, as one name has at most 255 characters.
+    base = f"{windows.local_app_data}/{'x' * 50}/".ljust(length, "x")
+    os.environ["ORTBUNDLE_GPU_DIR"] = base
+    start(windows, contents)
+    assert module("runtime").install_gpu_pack().installed
+    assert module("_app.packs.installer").remove(base) == []
+    assert not module("runtime").gpu_pack().installed
+    spelled = LONG + base.replace("/", "\\")
+    assert all(name.startswith(".") for name in os.listdir(spelled))
+    for questions in (1, 0):
+        for name in (name for name in os.listdir(spelled) if name.startswith(".claim-")):
+            os.unlink(os.path.join(spelled, name))
+        system = start(windows, contents, "Yes")
+        assert (where(), len(system.message_boxes)) == ("pack", questions)
+        assert any(name.startswith(".claim-") for name in os.listdir(spelled))
 
 
 def test_cancel_button_goes_on_with_the_cpu(windows, contents):
@@ -93,8 +132,8 @@ def test_no_window_waits_for_a_script_or_a_service(windows, contents, console):
 
 def test_note_that_is_still_open_is_no_crash(windows, contents):
     start(windows, contents)
-    notes = module("gpu_pack.notes").Notes(str(windows.local_app_data))
-    with notes.loading("cuda12-0"):
+    notes = module("_app.packs.notes").Notes(str(windows.local_app_data))
+    with notes.mark_loading("cuda12-0"):
         assert not notes.is_untried("cuda12-0")
         (name,) = windows.local_app_data.iterdir()
     assert not notes.is_untried("cuda12-0")

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from ortbundle.backends.pyinstaller.gpu_packs import plan_pack
-from ortbundle.install import gpu_packs
-from ortbundle.install.copying import transfer
-from ortbundle.install.metadata import metadata
-from ortbundle.plan import make_plan
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.build.packs import plan_pack
+from ortbundle.build.write import gpu_packs
+from ortbundle.build.write.copying import copy_and_hash
+from ortbundle.build.write.metadata import generate_metadata
+from ortbundle.config.settings import Settings
+from ortbundle.env.environment import Environment
+from ortbundle.plan.model import Role
+from ortbundle.plan.planner import make_plan
 from support import pe
 from support.server import Server
 from support.simulated_windows.folders import AWKWARD, with_python
@@ -26,7 +27,7 @@ pytestmark = [pytest.mark.wheels, pytest.mark.parametrize("release", RELEASES)]
 
 
 def hashed(files):
-    return {file: transfer(file.source, None) for file in files}
+    return {file: copy_and_hash(file.source, None) for file in files}
 
 
 @pytest.fixture
@@ -52,9 +53,12 @@ def frozen(windows, real_site, release, server):
             for member in archive.members:
                 zip_file.write(site / member.path, member.path)
 
-    plan = make_plan(environment, replace(settings, cuda=False))
-    plan = replace(plan, packs=(pack,), data_folder="demo")
-    files = metadata(plan, hashed(plan.files)) | shipped | {"base_library.zip": b""}
+    plan = make_plan(environment, settings, role=Role.APP_WITH_PACKS)
+    files = (
+        generate_metadata(plan, hashed(plan.files), (), (pack,), "demo")
+        | shipped
+        | {"base_library.zip": b""}
+    )
     files |= {file.path: file.source.read_bytes() for file in plan.files}
     files[f"{CAPI}/{MODULE}"] = (site / CAPI / MODULE).read_bytes()
     for path, content in files.items():
@@ -74,16 +78,16 @@ def test_pack_installs_holds_closure_and_wins_over_decoys(windows, frozen):
     app, names = frozen
     process = windows.start(app / "app.exe")
     process.functions.gpus = [86]
-    process.as_frozen(app / "_internal", "gpu_pack.startup")
+    process.as_frozen(app / "_internal", "_app.packs.startup")
     process.loader.load(str(app / "_internal/python311.dll"))
     assert process.runtime.install_gpu_pack().installed
 
     # The import of the package is what chooses, and its Python module cannot run here.
-    libraries = module("runtime.libraries").packs.choose()
+    libraries = module("_app.boot.libraries").packs.choose()
     pack = Path(libraries.root)
     assert pack.is_relative_to(windows.local_app_data)
     process.import_extension(pack / CAPI / MODULE)
-    assert libraries.load(), libraries.faults
+    assert libraries.load(), libraries.bad_files
     process.use_provider(pack / CAPI, names)
     assert {path.name for path in process.loaded if path.is_relative_to(pack)} == {MODULE, *names}
     others = [p for p in process.loaded if not (p.is_relative_to(pack) or p.is_relative_to(app))]

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from ortbundle.backends.pyinstaller.gpu_packs import plan_pack
-from ortbundle.install import gpu_packs
-from ortbundle.install.copying import transfer
-from ortbundle.install.metadata import metadata
-from ortbundle.plan import make_plan
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.build.packs import plan_pack
+from ortbundle.build.write import gpu_packs
+from ortbundle.build.write.copying import copy_and_hash
+from ortbundle.build.write.metadata import generate_metadata
+from ortbundle.config.settings import Settings
+from ortbundle.env.environment import Environment
+from ortbundle.plan.model import Role
+from ortbundle.plan.planner import make_plan
 from support import pe
 from support.environments import install_site
 from support.providers import CPU, DIRECTML, RTX, RTX_MODULE, WEBGPU, WEBGPU_MODULE
@@ -60,14 +61,14 @@ def nvml(windows, scratch):
 def use_onnxruntime(process, capi):
     """Load its module, tell our runtime of the import, and have it load what it delays."""
     extension = process.import_extension(capi / MODULE)
-    libraries = module("runtime.libraries")
-    module("runtime.startup").patch(types.ModuleType("onnxruntime"), libraries.current)
+    libraries = module("_app.boot.libraries")
+    module("_app.startup").patch_onnxruntime(types.ModuleType("onnxruntime"), libraries.current)
     process.loader.bind(extension.delayed)
 
 
 def use_plug_in(process, package):
     """Import its package, whose own code is left out, and load it as ONNX Runtime would."""
-    module("runtime.startup").import_plug_in(types.ModuleType(package.name), lambda _: None)
+    module("_app.startup").import_plug_in(types.ModuleType(package.name), lambda _: None)
     (library,) = package.glob("onnxruntime_providers_*.dll")
     process.loader.bind(process.loader.load(str(library), ALTERED_SEARCH_PATH).delayed)
     for name in OPENS[package.name]:
@@ -119,7 +120,7 @@ def test_program_folder_that_lacks_directml_is_told_so_and_gets_it(windows, pyth
 
 
 def hashed(files):
-    return {file: transfer(file.source, None) for file in files}
+    return {file: copy_and_hash(file.source, None) for file in files}
 
 
 @pytest.fixture
@@ -138,9 +139,11 @@ def frozen(windows, sites, real_site, nvml):
     with zipfile.ZipFile(windows.current / archive.name, "w") as zip_file:
         for member in archive.members:
             zip_file.write(sites("directml") / member.path, member.path)
-    packs = (gpu_packs.outline(plan_pack(cuda, settings), "0"), pack)
-    plan = replace(make_plan(own, replace(settings, cuda=False)), packs=packs, data_folder="demo")
-    files |= metadata(plan, hashed(plan.files)) | {"base_library.zip": b""}
+    packs = (gpu_packs.outline_pack(plan_pack(cuda, settings), "0"), pack)
+    plan = make_plan(own, settings, role=Role.APP_WITH_PACKS)
+    files |= generate_metadata(plan, hashed(plan.files), (), packs, "demo") | {
+        "base_library.zip": b""
+    }
     files |= {file.path: file.source.read_bytes() for file in plan.files}
     files[f"{CAPI}/{MODULE}"] = (sites("cpu") / CAPI / MODULE).read_bytes()
     for path, content in files.items():
@@ -155,7 +158,7 @@ def test_one_app_takes_cuda_on_nvidias_cards_and_directml_on_the_others(windows,
     def start(gpus, adapters):
         process = windows.start(frozen / "app.exe")
         process.functions.gpus, process.functions.adapters = gpus, adapters
-        return process.as_frozen(frozen / "_internal", "gpu_pack.startup")
+        return process.as_frozen(frozen / "_internal", "_app.packs.startup")
 
     assert "CUDA 13" in start([86], [AMD]).runtime.gpu_pack().title
     assert "DirectML" in start([61], []).runtime.gpu_pack().title
@@ -163,7 +166,7 @@ def test_one_app_takes_cuda_on_nvidias_cards_and_directml_on_the_others(windows,
 
     process = start([], [VIRTUAL, AMD])
     plant(windows, decoy, ["DirectML.dll"])
-    packs = module("runtime.libraries").packs
+    packs = module("_app.boot.libraries").packs
     packs.install(lambda _: None, [str(windows.current)], fetch=False)
     pack = Path(packs.choose().root)
     process.loader.load(str(frozen / "_internal/python311.dll"))

@@ -4,7 +4,7 @@ import os
 import random
 import stat
 
-from ortbundle.runtime import manifest
+from ortbundle._app.common import manifest
 from support.prerequisites import tool
 from support.process import run
 
@@ -29,7 +29,7 @@ def small_bundle(top, system="linux", contents="_internal", sizes=(90_000, 80_00
         (top / "app").chmod(0o750)
         (home / "lib0.so.1").symlink_to("nvidia/lib0.so")
         (home / "linked folder").symlink_to("nvidia")
-    target = manifest.Target(system, "x86_64", 12, 9)
+    target = manifest.BuiltFor(system, "x86_64", 12, 9)
     (home / manifest.NAME).write_text(manifest.Manifest(target, {}, (*files,), *[()] * 4).dumps())
     return top
 

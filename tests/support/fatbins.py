@@ -4,7 +4,7 @@ import re
 import struct
 import zlib
 
-from ortbundle.binary import read
+from ortbundle.native.binary import read
 from support import elf, pe
 
 MAGIC = 0xBA55ED50

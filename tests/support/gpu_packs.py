@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ortbundle.gpu_pack.model import Archive, Member, Pack, PackError
-from ortbundle.runtime.manifest import GpuSupport, as_json
+from ortbundle._app.common.manifest import GpuSupport, to_json
+from ortbundle._app.common.pack import Archive, Member, Pack, PackError
 from support.server import Server
 
 AMPERE = (GpuSupport(86, "native", "525.60.13", 12000),)
@@ -49,7 +49,8 @@ CUDNN = {
 CUBLAS = {"nvidia/cublas/libcublas.so.12": noise(400_000, 2)}
 _INSTALL = """
 import json, os, sys
-from ortbundle.gpu_pack import installer, model
+from ortbundle._app.common import pack as model
+from ortbundle._app.packs import installer
 pack = model.parse(json.loads(open(sys.argv[1]).read()))
 os.fsync = lambda descriptor: None
 {before}
@@ -65,7 +66,7 @@ def installing(pack, place, before="", progress=None, after="", **options):
     """Start an install in another process, with that code around it."""
     place.parent.mkdir(exist_ok=True)
     if not (described := place.parent / f"{pack.id}.json").exists():
-        described.write_text(json.dumps(as_json(pack)))
+        described.write_text(json.dumps(to_json(pack)))
     code = _INSTALL.format(before=before, progress=progress, after=after)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, "-c", code, described, place], **pipes, **options)
@@ -94,7 +95,7 @@ class Site:
         return sum((self.server.folder / name).stat().st_size for name in names)
 
     def install(self, other=None, **options):
-        from ortbundle.gpu_pack import installer
+        from ortbundle._app.packs import installer
 
         chosen = other or self.pack
         assert installer.install(chosen, str(self.place), **options) == str(self.place / chosen.id)
@@ -110,7 +111,8 @@ class Site:
 
 def site(tmp_path, monkeypatch):
     """To be made a fixture. The installer does not pause between its tries."""
-    monkeypatch.setattr("ortbundle.gpu_pack.installer.remote.PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr("ortbundle._app.common.download.remote.PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr("ortbundle._app.common.download.remote.OUTAGE_SECONDS", 0)
     # It would wait for the gigabytes that other tests are writing.
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     monkeypatch.setenv("no_proxy", "*")

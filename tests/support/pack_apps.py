@@ -11,9 +11,9 @@ import subprocess
 import sys
 import time
 
-from ortbundle.gpu_pack.model import OWN_ARCHIVES
-from ortbundle.runtime import manifest
-from ortbundle.runtime.manifest import GpuSupport
+from ortbundle._app.common import manifest
+from ortbundle._app.common.manifest import GpuSupport
+from ortbundle._app.common.pack import OWN_ARCHIVES
 from support import gpu_packs
 from support.process import run
 
@@ -32,7 +32,7 @@ sys.executable, sys.dont_write_bytecode = __file__, True
 sys._MEIPASS = os.path.join(os.path.dirname(__file__), "_internal")
 sys.path.insert(0, sys._MEIPASS)
 exec(os.environ["BEFORE"])
-from ortbundle.gpu_pack.startup import start
+from ortbundle._app.packs.startup import start
 start(sys._MEIPASS)
 exec(os.environ["CODE"])
 """
@@ -57,9 +57,9 @@ def package(where, variable):
 class App:
     """Its packs' archives lie in `server`'s folder. `machine` is a stand-in driver's folder."""
 
-    def __init__(self, top, server, library, machine):
+    def __init__(self, top, server, library, machine, folder="my app"):
         self.top, self.server, self.machine = top, server, machine
-        self.program, self.contents = top / "my app/app", top / "my app/_internal"
+        self.program, self.contents = top / folder / "app", top / folder / "_internal"
         self.home = top / "home"
         self.place = self.home / ".local/share/ortbundle/demo/ortbundle-gpu"
         for name, content in package("app", "IN_APP").items():
@@ -68,13 +68,15 @@ class App:
         self.program.write_text(_PROGRAM.format(python=sys.executable))
         self.program.chmod(0o755)
         self.library, self.settings = library, {}
+        #: The name and version under `[project]`, and the name of the user's folder for packs.
+        self.project, self.data_folder = "demo 1", "demo"
         self.packs = {cuda: self.pack(cuda) for cuda in GPUS}
         self.set()
 
     def pack(self, cuda, **fields):
         sha256 = hashlib.sha256(self.library).hexdigest()
         files = (manifest.File(LIBRARY, len(self.library), sha256, "nvidia-runtime", "1", ""),)
-        target = manifest.Target("linux", "x86_64", cuda, 9)
+        target = manifest.BuiltFor("linux", "x86_64", cuda, 9)
         gpus = tuple(GpuSupport(*row) for row in GPUS[cuda])
         own = manifest.Manifest(target, {}, files, (LIBRARY,), (), (), (), gpus=gpus, layout="pack")
         content = {manifest.NAME: own._replace(**fields).dumps().encode()}
@@ -89,9 +91,10 @@ class App:
 
     def set(self, **settings):
         self.settings |= {name.replace("_", "-"): value for name, value in settings.items()}
-        target, packs = manifest.Target("linux", "x86_64"), tuple(self.packs.values())
-        found = manifest.Manifest(target, self.settings, *[()] * 5, packs=packs, data_folder="demo")
-        (self.contents / manifest.NAME).write_text(found._replace(app="demo 1").dumps())
+        target, packs = manifest.BuiltFor("linux", "x86_64"), tuple(self.packs.values())
+        found = manifest.Manifest(target, self.settings, *[()] * 5, packs=packs)
+        found = found._replace(app=self.project, data_folder=self.data_folder)
+        (self.contents / manifest.NAME).write_text(found.dumps())
         return self
 
     def folder(self, cuda=13):

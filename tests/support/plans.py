@@ -1,12 +1,16 @@
 """Make plans for a `site-packages`, and add small wheels to one."""
 
+import sys
+
 import pytest
 
-from ortbundle.findings import Fault
-from ortbundle.plan import make_plan
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Fault
+from ortbundle.env.environment import Environment
+from ortbundle.env.target import Target
+from ortbundle.plan.checks.wanted_gpus import WantedGpus
 from ortbundle.plan.layouts import Layout
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.plan.planner import make_plan
 from support import stand_ins
 
 
@@ -34,3 +38,11 @@ def wheel(site, name, version, *paths, **options):
     files = [stand_ins.library(site / path, **options) for path in paths]
     stand_ins.record(site, name, version, files)
     return files
+
+
+def target(os="linux", python=sys.version_info[:2]):
+    return Target(os, "x86_64", python)
+
+
+def wanted(gpus=(), driver="", os="linux", python=sys.version_info[:2]):
+    return WantedGpus.parse(target(os, python), gpus, driver)

@@ -76,6 +76,8 @@ class Server:
         self.sent = Counter()
         #: Whether it heeds `Range`, and whether it states `Content-Length`.
         self.ranges = self.lengths = True
+        #: Whether `Content-Range` has the size of the whole file, and not a `*`.
+        self.totals = True
         #: Bytes a second, for each connection.
         self.rate = None
         #: Nothing is sent while `total` is at least this.
@@ -136,7 +138,8 @@ class _Handler(BaseHTTPRequestHandler):
             if match := re.fullmatch(r"bytes=(\d+)-(\d*)", asked):
                 start, end = int(match[1]), min(int(match[2] or size) + 1, size)
                 status = 206 if start < end else 416
-                headers = [("Content-Range", f"bytes {start}-{end - 1}/{size}")]
+                total = size if owner.totals else "*"
+                headers = [("Content-Range", f"bytes {start}-{end - 1}/{total}")]
         with owner._lock:
             owner.requests.append(request := Request(name, dict(self.headers), end - start))
             fault = owner.fault(request)

@@ -28,3 +28,9 @@ def test_driver_on_the_path_is_no_stub_and_for_this_machine(tmp_path, monkeypatc
     monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(map(str, folders)))
     seen = run_probe([sys.executable, "-c", ANSWER], {}, tmp_path, (), 60).answer
     assert Path(seen["LD_LIBRARY_PATH"], "libcuda.so.1").resolve().parent.name == "real"
+
+
+def test_probe_sends_no_telemetry_whatever_the_authors_environment_says(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    seen = run_probe([sys.executable, "-c", ANSWER], {}, tmp_path, (), 60).answer
+    assert seen["ORT_DISABLE_TELEMETRY"] == "1"

@@ -68,7 +68,7 @@ def test_input_needs_a_model():
 
 def test_input_is_for_the_model_before_it_or_else_for_the_first(tmp_path):
     words = "app --shape n=2 --model m.onnx --model m.onnx --model m.onnx --inputs x.npz"
-    given = verify._request(verify._parser().parse_args(words.split())).given
+    given = verify._make_request(verify._make_parser().parse_args(words.split())).given
     assert given == ({"shapes": {"n": [2]}}, {}, {"arrays": str(tmp_path / "x.npz")})
 
 

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from ortbundle.binary import read
-from ortbundle.verify import stand_in
+from ortbundle.native.binary import read
+from ortbundle.verify import driver_stand_in
 from support import elf, stand_ins
 from support.process import run
 
@@ -19,7 +19,7 @@ def test_every_function_of_the_stand_in_driver_finds_no_device(tmp_path, count):
     driver = stand_ins.library(tmp_path / "link/libcuda.so.1")
     calls = "".join(f"int {name}(); void *to_{name} = {name};" for name in (*names, "other"))
     provider = stand_ins.library(tmp_path / "provider.so", calls, needs=[driver])
-    (path,) = stand_in.write(tmp_path, [read(provider)])
+    (path,) = driver_stand_in.write_stand_ins(tmp_path, [read(provider)])
     assert read(path).soname == "libcuda.so.1"
     # In a child, as this process would keep it for its driver.
     assert run(sys.executable, "-c", CALL_ALL, path, *names).stdout == "{100} False\n"

@@ -4,16 +4,18 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from ortbundle.findings import BadInput
-from ortbundle.settings import Settings
-from ortbundle.verify.child import Ending
-from ortbundle.verify.tracebacks import explain
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import BadInput
+from ortbundle.verify.child import ProcessResult
+from ortbundle.verify.tracebacks import BuiltFrom, explain_smoke_failure
 
 START = ("Traceback (most recent call last):", '  File "app.py", line 1, in <module>')
 
 
-def finding(*lines, source="script", contents="/tmp/a b/_internal", homes=()):
-    return explain("app", Ending(1, "it failed", log=lines), contents, source, homes)
+def finding(*lines, source="script", contents="/tmp/a b/_internal", folders=()):
+    return explain_smoke_failure(
+        "app", ProcessResult(1, "it failed", log=lines), contents, BuiltFrom(source, folders)
+    )
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,7 @@ def finding(*lines, source="script", contents="/tmp/a b/_internal", homes=()):
         ("PackageNotFoundError: No package metadata was found for a-b", "--copy-metadata a-b"),
         ("DistributionNotFound: The 'a>=1' distribution was not found", "--copy-metadata a"),
         ("AssertionError: /tmp/a b/_internal/kit/x.yaml does not exist.", "--collect-data kit"),
+        ("FileNotFoundError: No such file: '/tmp/_MEI1a/kit/a.py'", "--collect-all kit"),
         ("NoSuchFile: Load model from /tmp/_MEI1a/kit/m.onnx failed", "--collect-data kit"),
     ],
 )
@@ -49,7 +52,7 @@ def test_authors_own_file_is_added_in_the_way_of_the_build(tmp_path, source, fix
     (tmp_path / "assets").mkdir()
     (tmp_path / "assets/a.txt").touch()
     line = f"FileNotFoundError: [Errno 2] No such file or directory: '{folder}assets/a.txt'"
-    found = finding(*START, line, source=source, homes=[tmp_path])
+    found = finding(*START, line, source=source, folders=[tmp_path])
     assert found.fix.endswith(fix)
     assert ("__file__" in found.fix) == (not folder)
 

@@ -11,7 +11,7 @@ import stat
 
 import pytest
 
-from ortbundle.install import output
+from ortbundle.build.write import output
 from support import folders, stand_ins
 from support.bundles import (
     ANALYSIS,

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from ortbundle.cli import main
-from ortbundle.findings import Fault
-from ortbundle.pack import pack
+from ortbundle.diagnostics.findings import Fault
+from ortbundle.release import make_release
 from support.archives import unpack
 from support.bundles import ANALYSIS, FOLDER, one_bit_changed, project, replaced, run_bare
 
@@ -39,8 +39,9 @@ def app(built, scratch):
 @pytest.fixture
 def verify(capsys):
     def errors(app, *options):
-        """The miniature's provider is no real one, so a sound app has this one error."""
-        main(["verify", str(app), "--json", "--waive", "load-failed", *options])
+        """The provider is no real one and NumPy is left out, so a sound app has two errors."""
+        waivers = ("--waive", "load-failed", "--waive", "import-failed")
+        main(["verify", str(app), "--json", *waivers, *options])
         findings = json.loads(capsys.readouterr().out)["findings"]
         found = (finding for finding in findings if finding["severity"] == "error")
         return "\n".join(" ".join((f["code"], f["message"], *f["details"])) for f in found)
@@ -97,7 +98,7 @@ def test_doctor_names_a_file_of_the_app(app, name, write):
 def test_pack_refuses_a_folder_that_lacks_a_file(app, name):
     (path := next(app.glob(f"_internal/{name}"))).unlink()
     with pytest.raises(Fault, match=path.name):
-        pack(app)
+        make_release(app)
 
 
 def test_deliberate_change_is_accepted_by_a_waiver_that_spares_the_libraries(app, verify):
@@ -118,7 +119,7 @@ def test_link_that_became_a_copy_and_a_new_file_are_no_damage(app, verify):
 
 
 def test_missing_first_archive_is_named_as_the_cause(app, verify, scratch):
-    archives = pack(app, scratch / "release", max_size=15_000_000, level=1).archives
+    archives = make_release(app, scratch / "release", max_size=15_000_000, level=1).archives
     assert verify(unpack(archives, scratch / "all") / "app") == ""
     errors = verify(unpack(archives[1:], scratch / "rest") / "app")
     (error,) = errors.splitlines()
@@ -135,4 +136,4 @@ def test_app_without_hashes_is_still_refused_for_what_it_cannot_do_without(app, 
     next(app.glob(f"_internal/{name}")).unlink()
     assert name.rstrip("*") in verify(app)
     with pytest.raises(Fault, match=name.rstrip("*")):
-        pack(app)
+        make_release(app)

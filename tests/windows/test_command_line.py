@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ortbundle.remedies import Installer, Remedy
+from ortbundle.diagnostics.remedies import Installer, Remedy
 from support.environments import PROJECT
 from support.windows import lane
 from support.windows.bundles import AWKWARD, project
@@ -16,8 +16,8 @@ pytestmark = [pytest.mark.wine, pytest.mark.xdist_group("wine")]
 BUILD = ("-m", "ortbundle", "build")
 REPLACE = """
 import pathlib, sys
-from ortbundle.install.staging import replacing
-from ortbundle.findings import Fault
+from ortbundle.build.write.staging import replacing
+from ortbundle.diagnostics.findings import Fault
 try:
     with replacing(pathlib.Path(sys.argv[1])) as new:
         new.write_text("new")

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from ortbundle.binary import read
-from ortbundle.runtime.content import content
+from ortbundle._app.common.content import hash_content
+from ortbundle.native.binary import read
 from support.windows import lane
 from support.windows.bundles import MSVC, NVIDIA, dlls
 from support.windows.small_wheels import NEEDED, PROVIDER
@@ -76,7 +76,7 @@ def test_manifest_describes_the_files_as_they_are(request, way):
     manifest = json.loads((contents / "ortbundle.json").read_text())
     assert "msvcp140.dll" in [file["path"] for file in manifest["files"]]
     for file in manifest["files"]:
-        assert content(contents / file["path"]) == (file["size"], file["sha256"]), file["path"]
+        assert hash_content(contents / file["path"]) == (file["size"], file["sha256"]), file["path"]
 
 
 def test_directml_build_keeps_its_own_library_and_has_nothing_of_nvidias(without_cuda):

@@ -1,6 +1,6 @@
 import pytest
 
-from ortbundle.runtime.windows import unlimited
+from ortbundle._app.common import host
 
 DEEP = "d" * 250
 
@@ -15,5 +15,6 @@ DEEP = "d" * 250
     ],
     ids=["short", "drive", "share", "already"],
 )
-def test_only_a_long_path_gets_the_prefix_that_lifts_the_limit(path, spelled):
-    assert unlimited(path) == spelled
+def test_only_a_long_path_gets_the_prefix_that_lifts_the_limit(monkeypatch, path, spelled):
+    monkeypatch.setattr(host, "OS", "windows")
+    assert host.lift_path_limit(path) == spelled

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from ortbundle.backends.pyinstaller.hook_layout import other_runtimes
-from ortbundle.binary import read
-from ortbundle.checks.msvc import choose
-from ortbundle.findings import Fault
-from ortbundle.plan import make_plan, msvc
+from ortbundle.build.collect.pyinstaller.hook_layout import describe_other_runtimes
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Fault
+from ortbundle.env.environment import Environment
+from ortbundle.native.binary import read
+from ortbundle.plan import msvc
+from ortbundle.plan.checks.msvc import choose_runtime
 from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.plan.model import Collected
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.plan.planner import make_plan
 from support.environments import install_site
 from support.windows import lane
 from support.windows.machine import link_tree
@@ -68,7 +69,7 @@ def as_release(file, minor):
 
 def refusal(module, *folders):
     with pytest.raises(Fault) as caught:
-        choose([module], folders)
+        choose_runtime([module], folders)
     (finding,) = caught.value.findings
     assert finding.code == "msvc-runtime-missing"
     return str(finding)
@@ -81,8 +82,8 @@ def plan_for(site, *folders):
 def test_newest_runtime_wins_wherever_it_comes(module, old, new, copy):
     for file in copy.glob("*.dll"):
         as_release(file, 50)
-    assert choose([module], [old, new, copy]).folder == copy
-    assert choose([module], [copy, new, old]).folder == copy
+    assert choose_runtime([module], [old, new, copy]).folder == copy
+    assert choose_runtime([module], [copy, new, old]).folder == copy
 
 
 def test_runtime_older_than_the_toolset_is_refused_with_where_to_get_one(module, old):
@@ -93,7 +94,7 @@ def test_runtime_older_than_the_toolset_is_refused_with_where_to_get_one(module,
 
 
 def test_old_runtime_serves_a_release_from_an_old_toolset(module, old):
-    assert choose([replace(module, linker_version=(14, 29))], [old]).folder == old
+    assert choose_runtime([replace(module, linker_version=(14, 29))], [old]).folder == old
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_old_runtime_serves_a_release_from_an_old_toolset(module, old):
 def test_one_bad_part_rules_a_folder_out(module, copy, new, spoil, cause):
     spoil(copy / "msvcp140_1.dll")
     assert cause in refusal(module, copy)
-    assert choose([module], [copy, new]).folder == new
+    assert choose_runtime([module], [copy, new]).folder == new
 
 
 def test_parts_are_not_gathered_from_several_folders(module, copy, tmp_path):
@@ -119,7 +120,7 @@ def test_parts_are_not_gathered_from_several_folders(module, copy, tmp_path):
 
 def test_entries_of_path_that_are_no_folders_are_passed_over(module, new, tmp_path):
     folders = [tmp_path / "gone", new / "msvcp140.dll", Path("a\0b"), new]
-    assert choose([module], folders).folder == new
+    assert choose_runtime([module], folders).folder == new
 
 
 def test_only_parts_that_may_be_passed_on_are_taken_in_any_letter_case(site, copy):
@@ -174,19 +175,19 @@ def test_helper_program_for_another_machine_keeps_its_own(site, new, copy):
 def test_part_that_the_chosen_folder_lacks_stays_with_a_warning(site, old, copy):
     (copy / "concrt140.dll").unlink()
     plan = plan_for(site, copy)
-    added, (finding,) = msvc.replacements(plan, {"concrt140.dll": old / "concrt140.dll"})
+    added, (finding,) = msvc.plan_replacements(plan, {"concrt140.dll": old / "concrt140.dll"})
     assert "concrt140.dll" not in [file.path for file in (*plan.files, *added)]
     assert (finding.code, finding.severity) == ("msvc-runtime-mixed", "warning")
 
 
 def test_replacing_a_newer_copy_is_warned_of(site, new, copy):
     newer = {"sklearn/.libs/msvcp140.dll": as_release(copy / "msvcp140.dll", 50)}
-    _, (finding,) = msvc.replacements(plan_for(site, new), newer)
+    _, (finding,) = msvc.plan_replacements(plan_for(site, new), newer)
     assert finding.code == "msvc-runtime-mixed"
     assert "14.50" in finding.details[0]
 
 
 def test_hook_names_an_old_copy_that_the_spec_collects(site, old, new):
     entries = [(f"{f.name}/msvcp140.dll", str(f / "msvcp140.dll"), "BINARY") for f in (old, new)]
-    (problem,) = other_runtimes(plan_for(site, new), entries)
+    (problem,) = describe_other_runtimes(plan_for(site, new), entries)
     assert "msvcp140.dll 14.29" in problem

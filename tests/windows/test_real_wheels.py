@@ -5,9 +5,9 @@ from dataclasses import replace
 import pefile
 import pytest
 
-from ortbundle.plan import make_plan
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.config.settings import Settings
+from ortbundle.env.environment import Environment
+from ortbundle.plan.planner import make_plan
 from support.windows import lane
 
 pytestmark = pytest.mark.wheels

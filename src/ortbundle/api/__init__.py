@@ -2,8 +2,8 @@
 
 from ortbundle.api._dependencies import dependencies
 from ortbundle.api._report import Dependency, Importer, Input, Report
-from ortbundle.findings import BadInput, Finding
-from ortbundle.loader import Attempt
+from ortbundle.diagnostics.findings import BadInput, Finding
+from ortbundle.native.loader import Attempt
 
 __all__ = [
     "Attempt",

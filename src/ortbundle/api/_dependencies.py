@@ -1,21 +1,21 @@
-"""From paths to a report."""
+"""`dependencies`: read the files, walk their closure, and put the result into a `Report`."""
 
 import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from ortbundle._app.common.text import format_version
 from ortbundle.api._report import Dependency, Importer, Input, Report
-from ortbundle.api._scopes import Scopes
-from ortbundle.binary import Binary, read, strings
-from ortbundle.binary.folder import read_folder
-from ortbundle.checks.dependencies import check_dependencies
-from ortbundle.closure import Library, walk
-from ortbundle.findings import BadInput, Finding, diagnose, spelled
-from ortbundle.loader.files import absolute_path
-from ortbundle.remedies import Remedy
-from ortbundle.runtime.text import dotted
-from ortbundle.sources.index import Sources
+from ortbundle.api._scopes import Scopes, sources_of
+from ortbundle.diagnostics.findings import BadInput, Finding, diagnose, format_remedies
+from ortbundle.diagnostics.remedies import Remedy
+from ortbundle.env.index import Sources
+from ortbundle.native.binary import Binary, read, strings
+from ortbundle.native.binary.folder import read_folder
+from ortbundle.native.closure import Library, walk
+from ortbundle.native.loader.files import absolute_path
+from ortbundle.plan.checks.dependencies import check_dependencies
 
 _AnyPath = str | os.PathLike[str]
 
@@ -34,32 +34,40 @@ def dependencies(
     """
     if isinstance(search_path, str | os.PathLike):
         search_path = [search_path]
-    scopes = Scopes(tuple(map(_folder, search_path)), loader_only=loader_only)
-    roots, unreadable = _read(paths)
-    scoped = list(map(scopes.of, roots))
+    scopes = Scopes(tuple(map(_parse_folder, search_path)), loader_only=loader_only)
+    roots, unreadable = _read_inputs(paths)
+    scoped = list(map(scopes.find_scope, roots))
     closure = walk([root for root, _ in scoped], {root.path: scope for root, scope in scoped})
 
     needed_by: dict[Path | None, list[Importer]] = {}
     for library in closure.needed_roots:
-        needed_by.setdefault(library.path, []).extend(_importers(library))
+        needed_by.setdefault(library.path, []).extend(_list_importers(library))
     inputs = []
     for root in roots:
-        importers, hints = tuple(needed_by.get(root.path, ())), strings.scan(root) if scan else ()
+        importers, hints = (
+            tuple(needed_by.get(root.path, ())),
+            strings.find_library_names(root) if scan else (),
+        )
         inputs.append(Input(root.path, root.os, root.machine, root.size, importers, hints))
-    spell = partial(_spell, next((scope.sources for _, scope in scoped if scope.sources), None))
-    about_libraries = (spelled(f, spell) for f in check_dependencies(closure, scopes.stray_copy))
+    format_remedy = partial(
+        _format_remedy, next((sources_of(scope) for _, scope in scoped if scope.sources), None)
+    )
+    about_libraries = (
+        format_remedies(f, format_remedy)
+        for f in check_dependencies(closure, scopes.find_unsearched_copy)
+    )
     findings = (*scopes.findings, *unreadable, *about_libraries)
-    return Report(tuple(inputs), tuple(map(_dependency, closure.libraries)), findings)
+    return Report(tuple(inputs), tuple(map(_make_dependency, closure.libraries)), findings)
 
 
-def _spell(sources: Sources | None, remedy: Remedy) -> str:
-    # Importing it takes longer than most runs of `deps`.
-    from ortbundle.sources.uv_project import lasting
+def _format_remedy(sources: Sources | None, remedy: Remedy) -> str:
+    # Imported late, because importing it takes longer than most runs of `deps`.
+    from ortbundle.env.uv_project import format_lasting_remedy
 
-    return lasting(remedy, sources)
+    return format_lasting_remedy(remedy, sources)
 
 
-def _absolute(path: _AnyPath) -> Path:
+def _parse_path(path: _AnyPath) -> Path:
     text = os.fspath(path)
     if not text or "\0" in text:
         raise BadInput(f"{text!r} is not a path")
@@ -69,17 +77,17 @@ def _absolute(path: _AnyPath) -> Path:
         raise BadInput(f"{text}: the working directory is gone; give a full path") from error
 
 
-def _folder(path: _AnyPath) -> Path:
-    folder = _absolute(path)
+def _parse_folder(path: _AnyPath) -> Path:
+    folder = _parse_path(path)
     if not os.path.isdir(folder):
         raise BadInput(f"{folder}: not a folder, so it cannot be searched for libraries")
     return folder
 
 
-def _read(paths: Iterable[_AnyPath]) -> tuple[list[Binary], list[Finding]]:
+def _read_inputs(paths: Iterable[_AnyPath]) -> tuple[list[Binary], list[Finding]]:
     roots: dict[str, Binary] = {}
     findings = []
-    for path in map(_absolute, paths):
+    for path in map(_parse_path, paths):
         binaries, errors = read_folder(path) if os.path.isdir(path) else ([read(path)], [])
         if not binaries:
             raise errors[0] if errors else BadInput(f"{path}: no ELF or PE file in this folder")
@@ -92,7 +100,7 @@ def _read(paths: Iterable[_AnyPath]) -> tuple[list[Binary], list[Finding]]:
     return list(roots.values()), findings
 
 
-def _importers(library: Library) -> tuple[Importer, ...]:
+def _list_importers(library: Library) -> tuple[Importer, ...]:
     return tuple(
         Importer(edge.library, edge.how, edge.required, edge.reason, edge.importer)
         for edge in library.needed_by
@@ -100,16 +108,16 @@ def _importers(library: Library) -> tuple[Importer, ...]:
     )
 
 
-def _dependency(library: Library) -> Dependency:
+def _make_dependency(library: Library) -> Dependency:
     binary, file = library.binary, library.source_file
     return Dependency(
         name=library.name,
         status=library.status,
         path=library.path,
         required=library.required,
-        needed_by=_importers(library),
+        needed_by=_list_importers(library),
         size=binary.size if binary else None,
-        version=dotted(binary.file_version) if binary and binary.file_version else None,
+        version=format_version(binary.file_version) if binary and binary.file_version else None,
         wheel=file.source.name if file else library.wheel_name or None,
         wheel_path=file.path if file else None,
         problem=library.problem or None,

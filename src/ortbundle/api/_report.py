@@ -1,12 +1,12 @@
-"""The result of `dependencies`. Its fields are those of `deps --json`, and stay as they are."""
+"""The result of `dependencies`. Its fields are those of `deps --json`, and are public."""
 
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ortbundle.closure import How, Status
-from ortbundle.findings import Finding, has_errors
-from ortbundle.loader import Attempt
+from ortbundle.diagnostics.findings import Finding, has_errors
+from ortbundle.native.closure import How, Status
+from ortbundle.native.loader import Attempt
 
 _SCHEMA = 1
 
@@ -19,14 +19,14 @@ class Importer:
     how: How
     #: Whether this importer cannot do without it.
     required: bool
-    #: The rule that settled where the library is, in words for people.
+    #: The search rule that found the library, in words for people.
     reason: str
     path: Path
 
 
 @dataclass(frozen=True)
 class Dependency:
-    #: As the first importer spells it.
+    #: The name as its first importer spells it.
     name: str
     status: Status
     path: Path | None
@@ -70,12 +70,12 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """Return what `deps --json` prints, ready for `json.dumps`."""
-        return {"schema": _SCHEMA, **_plain(self)}
+        return {"schema": _SCHEMA, **_to_json_value(self)}
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: _to_json_value(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [_to_json_value(item) for item in value]
     return str(value) if isinstance(value, Path) else value

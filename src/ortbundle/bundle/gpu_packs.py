@@ -1,4 +1,4 @@
-"""A finished app's GPU packs: where their folders are, and whether they are as it expects."""
+"""Find the folders of a finished app's GPU packs, and check their files against its manifest."""
 
 import os
 import zipfile
@@ -6,24 +6,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.binary.fingerprint import sha256_of
+from ortbundle._app.common import store
+from ortbundle._app.common.pack import OWN_ARCHIVES, Member, Pack
+from ortbundle.bundle.files import map_files
 from ortbundle.bundle.model import Bundle
-from ortbundle.findings import Finding, diagnose
-from ortbundle.gpu_pack import store
-from ortbundle.gpu_pack.model import OWN_ARCHIVES, Member, Pack
-from ortbundle.loader import SearchContext
-from ortbundle.parallel import map_files
+from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.native.binary.fingerprint import sha256_of
+from ortbundle.native.loader import SearchContext
 
-_AGAIN = "build the app again"
+_REBUILD = "build the app again"
 
 
-def built_beside(output: Path) -> Path:
+def get_build_folder(output: Path) -> Path:
     """Return where a build leaves the packs. It is outside the app, so that they do not ship."""
     return output.with_name(f"{output.name}.gpu-packs")
 
 
 class PackBundle(Bundle):
-    """A pack's folder, as the process of `app` has it."""
+    """A pack's folder, with the search paths that it has when `app` loads it."""
 
     def __init__(self, folder: Path, app: Bundle) -> None:
         super().__init__(folder, folder)
@@ -37,11 +37,11 @@ class PackBundle(Bundle):
         return self.app.probe_program()
 
 
-def folder_of(pack: Pack, app: Bundle) -> Path | None:
-    """Look where the build left it, and then where the app would."""
+def find_folder(pack: Pack, app: Bundle) -> Path | None:
+    """Return the pack's folder: where the build left it, or else where the app installs it."""
     outputs = [app.top, *filter(None, [app.program])]
-    installed = map(Path, store.places(str(app.top), app.manifest.data_folder))
-    folders = (place / pack.id for place in (*map(built_beside, outputs), *installed))
+    installed = map(Path, store.list_places(str(app.top), app.manifest))
+    folders = (place / pack.id for place in (*map(get_build_folder, outputs), *installed))
     return next((folder.resolve() for folder in folders if os.path.isdir(folder)), None)
 
 
@@ -49,27 +49,27 @@ def check_members(members: Iterable[Member], folder: Path) -> Iterator[Finding]:
     def fault(member: Member) -> Finding | None:
         path = folder / member.path
         if not os.path.isfile(path):
-            return diagnose("file-missing", f"{path} is missing", _AGAIN)
+            return diagnose("file-missing", f"{path} is missing", _REBUILD)
         if sha256_of(path) != member.sha256:
-            fix = f"{_AGAIN}, and do not sign or strip a pack's files"
+            fix = f"{_REBUILD}, and do not sign or strip a pack's files"
             return diagnose("file-damaged", f"{path} is not the file that the app expects", fix)
         return None
 
     return filter(None, map_files(fault, members))
 
 
-def check_own_archives(app: Bundle) -> Iterator[tuple[str, Finding]]:
-    """Without the one that ships inside the app, no pack can be installed."""
+def check_bundled_archives(app: Bundle) -> Iterator[tuple[str, Finding]]:
+    """Check the archives that ship inside the app, since no pack can be installed without them."""
     for archive in (a for pack in app.packs for a in pack.archives if not a.urls):
         name = f"{OWN_ARCHIVES}/{archive.name}"
         if not os.path.isfile(app.contents / name):
-            yield name, diagnose("file-missing", f"{name} is missing", f"unpack or {_AGAIN}")
-        elif not holds(app.contents / name, archive.members):
-            yield name, diagnose("file-damaged", f"{name} is damaged", f"unpack or {_AGAIN}")
+            yield name, diagnose("file-missing", f"{name} is missing", f"unpack or {_REBUILD}")
+        elif not zip_has_members(app.contents / name, archive.members):
+            yield name, diagnose("file-damaged", f"{name} is damaged", f"unpack or {_REBUILD}")
 
 
-def holds(path: Path, members: Iterable[Member]) -> bool:
-    """Say whether a zip has these members, unharmed."""
+def zip_has_members(path: Path, members: Iterable[Member]) -> bool:
+    """Say whether a zip has all these members, with the right sizes and hashes."""
 
     def is_there(member: Member) -> bool:
         with zipfile.ZipFile(path) as archive, archive.open(member.path) as stream:
@@ -79,5 +79,5 @@ def holds(path: Path, members: Iterable[Member]) -> bool:
     try:
         return all(map_files(is_there, members))
     except Exception:
-        # Each of zip's methods of compression has an error of its own.
+        # Each of zip's compression methods raises its own kind of exception.
         return False

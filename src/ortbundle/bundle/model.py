@@ -1,13 +1,15 @@
-"""A finished folder."""
+"""`Bundle`: a finished folder, with its manifest, its layout and its GPU packs."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbundle.bundle import archive, locate
-from ortbundle.findings import BadInput
-from ortbundle.gpu_pack.model import Pack, packs_of
-from ortbundle.loader import SearchContext
+from ortbundle._app.common import manifest
+from ortbundle._app.common.manifest import Manifest
+from ortbundle._app.common.pack import Pack, list_packs
+from ortbundle.bundle import carchive, locate
+from ortbundle.diagnostics.findings import BadInput
+from ortbundle.native.loader import SearchContext
 from ortbundle.plan.layouts import (
     Folder,
     Layout,
@@ -16,35 +18,34 @@ from ortbundle.plan.layouts import (
     PyInstallerLayout,
     PythonLayout,
 )
-from ortbundle.runtime import manifest
-from ortbundle.runtime.manifest import Manifest
 
 _LAYOUTS = {
     kind.name: kind for kind in (PyInstallerLayout, PythonLayout, ProgramLayout, PackLayout)
 }
-_NO_MANIFEST = Manifest(manifest.Target("", ""), {}, (), (), (), (), ())
+_NO_MANIFEST = Manifest(manifest.BuiltFor("", ""), {}, (), (), (), (), ())
 
 
 @dataclass(unsafe_hash=True)
 class Bundle(Folder):
-    #: Where the user has named a program, and not the folder.
+    #: Set if the user named a program rather than its folder.
     program: Path | None = None
 
     def __post_init__(self) -> None:
-        #: An empty manifest where there is none to be read, and why one that is there cannot be.
+        #: The manifest is empty if it is absent or unreadable. In the second case the error says
+        #: why.
         self.manifest, self.manifest_error = _NO_MANIFEST, ""
         self.layout: type[Layout] = ProgramLayout
         self.packs: list[Pack] = []
         try:
             if os.path.lexists(self.contents / manifest.NAME):
                 self.manifest = manifest.read(self.contents)
-                self.packs = packs_of(self.manifest)
+                self.packs = list_packs(self.manifest)
         except manifest.ManifestError as error:
             self.manifest_error = str(error)
         self.has_manifest = self.manifest is not _NO_MANIFEST
         if self.has_manifest:
             self.layout = _LAYOUTS.get(self.manifest.layout, ProgramLayout)
-        elif locate.by_pyinstaller(self.contents):
+        elif locate.is_made_by_pyinstaller(self.contents):
             self.layout = PyInstallerLayout
 
     @classmethod
@@ -66,4 +67,4 @@ class Bundle(Folder):
         if self.manifest.interpreter:
             return self.contents / self.manifest.interpreter
         files = [self.program] if self.program else filter(Path.is_file, sorted(self.top.glob("*")))
-        return next(filter(archive.has_runtime_hook, files), None)
+        return next(filter(carchive.has_runtime_hook, files), None)

@@ -1,4 +1,4 @@
-"""Other users of NVIDIA's libraries, where their import tables do not tell the whole story.
+"""Other packages that use NVIDIA's libraries in ways that their import tables do not show.
 
 A binary that links a CUDA library needs no row here.
 """
@@ -11,15 +11,16 @@ from fnmatch import fnmatchcase
 class Consumer:
     #: What an app imports. `verify` imports it too.
     package: str
-    #: Patterns for the file that `opens` and `beside` are about.
+    #: Patterns for the binary that `opens` and `beside` describe.
     files: tuple[str, ...] = ()
-    #: Stems of the catalogue that it opens by name. The majors come from the file's own strings.
+    #: The stems of the NVIDIA libraries that it opens by name. Their major versions are read from
+    #: the binary's strings.
     opens: tuple[str, ...] = ()
     #: Patterns for what it opens by path, from its own folder or from ONNX Runtime's.
     beside: tuple[str, ...] = ()
-    #: A folder with a whole CUDA of its own. It loads all that is there, so that serves the app.
+    #: A folder with its own CUDA libraries. It loads all of them, so the app must use those too.
     own_cuda: str = ""
-    #: Its private copies that can go where the bundle has that library anyway.
+    #: Its private copies of libraries, which can be left out if the bundle has them anyway.
     spare: tuple[str, ...] = ()
 
 
@@ -43,9 +44,9 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 
-def of_file(name: str) -> Consumer | None:
+def find_by_file(name: str) -> Consumer | None:
     return next((user for user in CONSUMERS if matches(name, user.files)), None)
 
 
-def of_package(package: str) -> Consumer | None:
+def find_by_package(package: str) -> Consumer | None:
     return next((user for user in CONSUMERS if user.package == package), None)

@@ -3,14 +3,17 @@
 A GPU is its compute capability, as in 86 for 8.6. A CUDA version is a major and a minor.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from ortbundle._app.common.gpu_support import find_oldest_gpu
 
 Cuda = tuple[int, int]
 
 
 class Generation(NamedTuple):
     name: str
-    #: No driver older than this CUDA version's knows the GPU. Left out where that is before 11.
+    #: The CUDA version of the first driver that supports the GPU. Omitted if it is before 11.
     since: Cuda = (0, 0)
 
 
@@ -49,7 +52,6 @@ _BRANCHES = {
 }
 # PTX 7.x came with CUDA 11.x, 8.x with 12.x and so on, but CUDA 12.6 brought no new version.
 _PTX_EXCEPTIONS = {(8, 6): (12, 7), (8, 7): (12, 8), (8, 8): (12, 9)}
-_OLDEST_GPU = {11: 35, 12: 50}
 #: The first cuDNN without Maxwell, Pascal and Volta.
 CUDNN_FROM_TURING = (9, 11)
 #: A model with one of these calls cuDNN. Others, such as Softmax, do so only for some shapes.
@@ -61,7 +63,7 @@ CUDNN_OPERATORS = (
 )
 
 
-def oldest_driver(cuda: Cuda, os: str) -> str:
+def find_oldest_driver(cuda: Cuda, os: str) -> str:
     """Return the oldest driver for a CUDA version. Past the table's end, that is a lower bound."""
     major, minor = cuda
     if major < min(_BRANCHES):
@@ -73,7 +75,7 @@ def oldest_driver(cuda: Cuda, os: str) -> str:
     return str(_BRANCHES[major][: minor + 1][-1])
 
 
-def branch_of(driver: int) -> int:
+def find_driver_branch(driver: int) -> int:
     """Return 525 for 528: on Windows, a branch's releases count on from its number."""
     return max((b for branches in _BRANCHES.values() for b in branches if b <= driver), default=0)
 
@@ -85,7 +87,7 @@ def cuda_for_ptx(isa: tuple[int, int]) -> Cuda:
 
 def cuda_range(cuda: int | None) -> range:
     """Return the GPUs that the libraries of a CUDA major run on."""
-    return range(_OLDEST_GPU.get(cuda, 75) if cuda else 0, FUTURE + 1)
+    return range(find_oldest_gpu(cuda) if cuda else 0, FUTURE + 1)
 
 
 def cudnn_range(cudnn: tuple[int, ...], cuda: int | None) -> range:
@@ -139,3 +141,16 @@ RELEASES = (
     Release("1.23.2", 12, (9, 29), _CU12_TARGETS, (8, 2), range(10, 14)),
     Release("1.18.1", 11, (8, 9), _CU11_TARGETS, (7, 8), range(8, 13)),
 )
+
+#: The sets of GPU packs that the setting `gpu-pack-extra` knows by name. For each pack, its CUDA
+#: major and what it needs besides the newest release for that major.
+PRESETS = {"pascal-to-blackwell": ((13, ()), (12, ("nvidia-cudnn-cu12>=9,<9.11",)))}
+
+
+def expand_preset(entry: str, python_minor: int) -> Iterator[tuple[str, ...]]:
+    """Yield the requirements of each pack that an entry of the setting stands for."""
+    if entry not in PRESETS:
+        yield tuple(entry.split())
+    for cuda, more in PRESETS.get(entry, ()):
+        releases = [r for r in RELEASES if r.cuda == cuda and python_minor in r.pythons]
+        yield from ((*release.requirements, *more) for release in releases[:1])

@@ -1,7 +1,7 @@
-"""Which libraries their licences allow to be passed on as part of an application.
+"""Which libraries may be redistributed as part of an application, and under what terms.
 
-Each grant is read from the licence text inside the wheels that carry those libraries. A library
-without one is not forbidden: it is one whose terms nobody here has read.
+Each grant was read from the licence text in the library's wheel. A library with no grant here is
+not forbidden; its terms have just not been reviewed.
 """
 
 import re
@@ -32,8 +32,8 @@ _OTHERS = {
 _FILE_NAME = re.compile(r"(?:lib)?(.+?)(?:(?:(?:32|64)?_[\d_.]+)?(?:\.alt)?\.dll|\.(?:alt\.)?so.*)")
 
 
-def grant_for(name: str) -> Grant | None:
-    """Return what allows the file `name`, of either platform, to be passed on."""
+def find_grant(name: str) -> Grant | None:
+    """Return the terms that allow the file `name`, of either platform, to be redistributed."""
     if name.lower() in msvc.MEMBERS:
         return MSVC
     match = _FILE_NAME.fullmatch(name.lower())

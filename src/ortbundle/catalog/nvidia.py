@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ortbundle.runtime import process
+from ortbundle._app.common import process
 
 _CUDA_MAJORS = range(11, 20)
 #: Some releases of cuDNN 8 for Windows link this, and no nvidia wheel has it.
@@ -22,7 +22,7 @@ class Stack:
 
 
 class ByName(NamedTuple):
-    """A library that is opened at run time. `name` holds a `*` where only the vendor knows."""
+    """A library that is opened at run time. `name` has a `*` where its version is not known."""
 
     name: str
     required: bool = True
@@ -33,50 +33,54 @@ class Library:
     stem: str
     #: The middle of the wheel's name: `cublas` in `nvidia-cublas-cu12`.
     component: str
-    #: Where the permission to pass it on is written. Empty if nobody has read its terms.
+    #: The terms that allow it to be redistributed. Empty if they have not been reviewed.
     licence: str
     #: The version in the file's name. `{cuda}`, `{cudnn}` and `{cufft}` stand for those majors.
     version: str = "{cuda}"
-    #: The same on Windows, with all that follows the stem, where it is not `64_VERSION`.
+    #: What follows the stem in the DLL's name, if that is not `64_VERSION`.
     windows_version: str = ""
     #: The stems of the libraries that open it by name, with spaces between them.
     opened_by: str = ""
-    #: Those that do so only in some releases, or have a fallback.
+    #: The libraries that open it only in some releases, or that work without it.
     maybe_opened_by: str = ""
     #: The one cuDNN major that has this part.
     only_cudnn: int | None = None
     since_cuda: int = 0
     #: Why ONNX Runtime never uses it.
     unused: str = ""
-    #: The status that a stand-in's functions return. With none, the library never gets one.
+    #: The status that a stand-in's functions return. A library with 0 never gets a stand-in.
     error: int = 0
 
 
 CUDA_EULA = "CUDA Toolkit EULA, Attachment A"
-#: The CUDA 12 wheels of what this adds still carry an older text, which does not name them.
+#: This edition adds libraries. Their CUDA 12 wheels still carry an older text that omits them.
 CUDA_EULA_2026 = "CUDA Toolkit EULA of 26 January 2026, Attachment A"
 CUDNN_LICENCE = "cuDNN supplement to NVIDIA's SDK licence, section 2"
-#: As an opener: ONNX Runtime's CUDA provider, in the releases that do not link cuDNN.
+#: Stands for ONNX Runtime's CUDA provider in `opened_by`, for releases that do not link cuDNN.
 PROVIDER = "provider"
 _CUFFT_NOT_SUPPORTED, _CURAND_INITIALIZATION_FAILED = 16, 203
 
 _CUDNN = Library("cudnn", "cudnn", CUDNN_LICENCE, "{cudnn}")
 
 
-def _cudnn(major: int, parts: str, **openers: Any) -> list[Library]:
+def _cudnn_rows(major: int, parts: str, **openers: Any) -> list[Library]:
     return [replace(_CUDNN, stem=f"cudnn_{p}", only_cudnn=major, **openers) for p in parts.split()]
 
 
 # A library opens others in the order of their rows.
 _ROWS = (
     replace(_CUDNN, opened_by=PROVIDER),
-    *_cudnn(9, "graph ops cnn adv", opened_by="cudnn"),
-    *_cudnn(9, "ext", maybe_opened_by="cudnn"),
-    *_cudnn(9, "engines_precompiled engines_runtime_compiled heuristic", opened_by="cudnn_graph"),
-    *_cudnn(9, "engines_tensor_ir", maybe_opened_by="cudnn_graph"),
+    *_cudnn_rows(9, "graph ops cnn adv", opened_by="cudnn"),
+    *_cudnn_rows(9, "ext", maybe_opened_by="cudnn"),
+    *_cudnn_rows(
+        9, "engines_precompiled engines_runtime_compiled heuristic", opened_by="cudnn_graph"
+    ),
+    *_cudnn_rows(9, "engines_tensor_ir", maybe_opened_by="cudnn_graph"),
     # cuDNN 8.9.5 also names zlibwapi.dll, but has zlib compiled in. A release that needs that file
     # has it in its import table.
-    *_cudnn(8, "ops_infer ops_train cnn_infer cnn_train adv_infer adv_train", opened_by="cudnn"),
+    *_cudnn_rows(
+        8, "ops_infer ops_train cnn_infer cnn_train adv_infer adv_train", opened_by="cudnn"
+    ),
     Library("cublas", "cublas", CUDA_EULA, opened_by="cudnn_ops_infer"),
     Library("cublasLt", "cublas", CUDA_EULA, opened_by="cudnn_graph cudnn_ops_infer"),
     Library("nvblas", "cublas", CUDA_EULA, unused="a stand-in for CPU BLAS libraries"),
@@ -133,7 +137,7 @@ def is_tensorrt(name: str) -> bool:
     return re.match(r"(lib)?(nvinfer|nvonnxparser)", name.lower()) is not None
 
 
-def component_of(name: str) -> str:
+def find_component(name: str) -> str:
     """Return the component that a file is part of, even one that the table lacks, or nothing."""
     library = identify(name.replace(".alt.", "."))
     if library is None and re.match("(lib)?cudnn", name.lower()):
@@ -154,8 +158,8 @@ def why_unused(name: str) -> str:
     return library.unused if library else ""
 
 
-def file_name(stem: str, stack: Stack, *, windows: bool) -> str | None:
-    """Spell a library's file name, or return None where this stack has no such library.
+def format_file_name(stem: str, stack: Stack, *, windows: bool) -> str | None:
+    """Return a library's file name, or None if this stack has no such library.
 
     A major that is not known becomes `*`.
     """
@@ -171,8 +175,8 @@ def file_name(stem: str, stack: Stack, *, windows: bool) -> str | None:
     return _CUDA_11_NAMES.get(name, name)
 
 
-def stack_of(*names: str) -> Stack:
-    """Return the majors that these file names imply. The first name that tells one decides."""
+def detect_stack(*names: str) -> Stack:
+    """Return the CUDA and cuDNN majors in these file names. Earlier names take precedence."""
     cuda = cudnn = None
     for name in names:
         library = identify(name)
@@ -182,13 +186,15 @@ def stack_of(*names: str) -> Stack:
             version = re.search(r"(?:\.so\.|64_)(\d+)", name.lower())
             cudnn = cudnn or (int(version[1]) if version else None)
         elif "{" in library.version:
-            cuda = cuda or next((m for m in _CUDA_MAJORS if _is_spelled(name, library, m)), None)
+            cuda = cuda or next(
+                (m for m in _CUDA_MAJORS if _is_file_of_major(name, library, m)), None
+            )
     return Stack(cuda, cudnn)
 
 
-def _is_spelled(name: str, library: Library, cuda: int) -> bool:
-    spelling = file_name(library.stem, Stack(cuda), windows=is_dll(name))
-    forms = (spelling, f"{spelling}.*") if spelling else ()
+def _is_file_of_major(name: str, library: Library, cuda: int) -> bool:
+    expected = format_file_name(library.stem, Stack(cuda), windows=is_dll(name))
+    forms = (expected, f"{expected}.*") if expected else ()
     return any(fnmatchcase(name.lower(), form.lower()) for form in forms)
 
 
@@ -196,21 +202,23 @@ def is_dll(name: str) -> bool:
     return name.lower().endswith((".dll", ".pyd"))
 
 
-def loaded_by_name(name: str, stack: Stack) -> list[ByName]:
+def list_loaded_by_name(name: str, stack: Stack) -> list[ByName]:
     """Return what the library called `name` opens at run time, in a program built for `stack`."""
     library = identify(name)
     if library is None:
         return []
-    own = stack_of(name)
+    own = detect_stack(name)
     stack = Stack(own.cuda or stack.cuda, own.cudnn or stack.cudnn)
-    return opened_by(library.stem, stack, windows=is_dll(name))
+    return list_opened_by(library.stem, stack, windows=is_dll(name))
 
 
-def opened_by(opener: str, stack: Stack, *, windows: bool) -> list[ByName]:
+def list_opened_by(opener: str, stack: Stack, *, windows: bool) -> list[ByName]:
     """Return the files whose rows name this opener, the required ones first."""
     rows = [(row, True) for row in LIBRARIES.values() if opener in row.opened_by.split()]
     rows += [(row, False) for row in LIBRARIES.values() if opener in row.maybe_opened_by.split()]
-    names = ((file_name(row.stem, stack, windows=windows), required) for row, required in rows)
+    names = (
+        (format_file_name(row.stem, stack, windows=windows), required) for row, required in rows
+    )
     return [ByName(name, required) for name, required in names if name]
 
 
@@ -229,9 +237,9 @@ def wheel_name(component: str, cuda: int) -> str:
     return f"nvidia-{component}-cu{cuda}" if suffixed else f"nvidia-{component}"
 
 
-def requirement(name: str, stack: Stack) -> str | None:
-    """Return what to ask pip for to get the file `name`, where the table knows."""
-    library, own = identify(name), stack_of(name)
+def find_requirement(name: str, stack: Stack) -> str | None:
+    """Return the pip requirement that installs the file `name`, if it is known."""
+    library, own = identify(name), detect_stack(name)
     cuda = own.cuda or stack.cuda
     if library is None or cuda is None:
         return None
@@ -244,6 +252,6 @@ def requirement(name: str, stack: Stack) -> str | None:
     return f"{wheel}=={major}.*"
 
 
-def cudnn_version(files: Iterable[Any]) -> str:
-    """Return that of cuDNN's wheel among a plan's or a manifest's files, or nothing."""
+def find_cudnn_version(files: Iterable[Any]) -> str:
+    """Return the version of cuDNN's wheel among a plan's or a manifest's files, or ""."""
     return next((file.version for file in files if "cudnn" in file.wheel), "")

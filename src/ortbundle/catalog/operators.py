@@ -20,49 +20,49 @@ class Part:
 
     #: What `--exclude` calls it.
     name: str
-    #: The stems of the files through which the rest of it is reached.
+    #: The stems of its entry libraries, which load the rest of it.
     stems: tuple[str, ...]
     operators: frozenset[str]
     #: The operators in a few words.
     summary: str
 
 
-def _of(domain: str, names: str) -> list[str]:
+def _qualify(domain: str, names: str) -> list[str]:
     return [f"{domain}.{name}" if domain else name for name in names.split()]
 
 
-_RECURRENT = _of("", "GRU LSTM RNN")
-_FOURIER = _of("com.microsoft", "Irfft Rfft")
+_RECURRENT = _qualify("", "GRU LSTM RNN")
+_FOURIER = _qualify("com.microsoft", "Irfft Rfft")
 _CUDNN = [
     *_RECURRENT,
-    *_of(
+    *_qualify(
         "",
         """AveragePool BatchNormalization Conv ConvTranspose GlobalAveragePool GlobalMaxPool
         InstanceNormalization LRN MaxPool""",
     ),
-    *_of(
+    *_qualify(
         "com.microsoft",
         """ConvTransposeWithDynamicPads FusedConv NhwcConv NhwcFusedConv NhwcMaxPool""",
     ),
-    *_of(
+    *_qualify(
         "com.ms.internal.nhwc",
         """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
         GlobalLpPool GlobalMaxPool GridSample InstanceNormalization LRN LpPool MaxPool
         MaxUnpool QLinearAveragePool QLinearConv QLinearConvTranspose Resize SpaceToDepth""",
     ),
     # Some shapes have a kernel of their own, and the others go to cudnnReduceTensor.
-    *_of(
+    *_qualify(
         "",
         """ArgMax ArgMin Einsum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
         ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare""",
     ),
     # The optimiser fuses Softmax into BiasSoftmax or into an attention operator.
-    *_of("", "Softmax"),
-    *_of("com.microsoft", "BiasSoftmax"),
+    *_qualify("", "Softmax"),
+    *_qualify("com.microsoft", "BiasSoftmax"),
     # Attention asks cuDNN for its version or its handle, whichever kernel it then takes. Only some
     # of these are seen to, but they share code.
-    *_of("", "Attention"),
-    *_of(
+    *_qualify("", "Attention"),
+    *_qualify(
         "com.microsoft",
         """Attention DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention
         DynamicSparseAttention GroupQueryAttention LongformerAttention MultiHeadAttention
@@ -71,7 +71,7 @@ _CUDNN = [
         SparseAttention SparsePagedAttention""",
     ),
     # Functions: where no kernel fits, they are replaced by a body that may have any of the above.
-    *_of(
+    *_qualify(
         "",
         """CausalConvWithState GroupNormalization LinearAttention MeanVarianceNormalization
         NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""",
@@ -94,7 +94,7 @@ PARTS = (
 # These run on the provider's own kernels, on cuBLAS or cuRAND, or on the CPU. EPContext and
 # TensorRT's plug-ins are left unknown, as they can hold anything.
 _HARMLESS = [
-    *_of(
+    *_qualify(
         "",
         """Abs Acos Acosh Add Affine AffineGrid And Asin Asinh Atan Atanh Bernoulli BitCast
         BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Cast CastLike Ceil
@@ -119,14 +119,14 @@ _HARMLESS = [
         TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Upsample
         Where Xor""",
     ),
-    *_of(
+    *_qualify(
         "ai.onnx.ml",
         """ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer
         FeatureVectorizer Imputer LabelEncoder LinearClassifier LinearRegressor Normalizer
         OneHotEncoder SVMClassifier SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier
         TreeEnsembleRegressor ZipMap""",
     ),
-    *_of(
+    *_qualify(
         "com.microsoft",
         """AttnLSTM BeamSearch BiasAdd BiasDropout BiasGelu BiasSplitGelu BifurcationDetector
         BitmaskBiasDropout BitmaskDropout BranchwiseRMSNorm CDist CausalConvWithState
@@ -153,7 +153,7 @@ _HARMLESS = [
         UnfoldTensor Unique VarlenCausalConvWithState VarlenNGramHashMapping WhisperBeamSearch
         WordConvEmbedding""",
     ),
-    *_of(
+    *_qualify(
         "com.microsoft.nchwc",
         """AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput
         Upsample""",
@@ -162,7 +162,7 @@ _HARMLESS = [
 KNOWN = frozenset(_HARMLESS).union(*(part.operators for part in PARTS))
 
 
-def part_of(file_name: str) -> Part | None:
-    """Return the part that this file is the way into."""
+def find_part(file_name: str) -> Part | None:
+    """Return the part whose entry library this file is."""
     library = nvidia.identify(file_name)
     return next((part for part in PARTS if library and library.stem in part.stems), None)

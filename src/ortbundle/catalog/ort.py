@@ -12,7 +12,7 @@ from ortbundle.catalog.providers import CUDA, SHARED
 #: version numbers built for another major, so a provider's real needs come from its imports.
 RELEASES_FOR_CUDA = {11: "<1.19", 12: ">=1.23,<1.27", 13: ">=1.28"}
 
-#: See `hides_its_needs`.
+#: The oldest supported release. Earlier providers do not list NVIDIA's libraries as imports.
 OLDEST = (1, 16)
 
 #: Earlier releases were compiled against NumPy 1, and 1.17 does not tell the installer so.
@@ -22,9 +22,9 @@ FIRST_FOR_NUMPY_2 = (1, 19)
 _CUDNN_WHEN_LOADED_BY_NAME = 9
 
 
-def release_of(version: str) -> tuple[int, ...]:
+def parse_release(version: str) -> tuple[int, ...]:
     """Return the major and the minor, or nothing for a text that is no version."""
-    # `deps` has no use for it.
+    # Imported late, because it is slow to import and `deps` does not need it.
     from packaging.version import Version
 
     try:
@@ -35,7 +35,7 @@ def release_of(version: str) -> tuple[int, ...]:
 
 def cuda_on_pypi(version: str) -> int:
     """Return the CUDA major of a release on PyPI, for advice where there is no provider to read."""
-    release = release_of(version)
+    release = parse_release(version)
     return 11 if release < (1, 19) else 12 if release < (1, 27) else 13
 
 
@@ -58,41 +58,44 @@ def is_runtime(name: str) -> bool:
     return is_python_module(name) or is_c_library(name)
 
 
-def opened_beside(name: str) -> list[str]:
+def list_opened_beside(name: str) -> list[str]:
     """Return what ONNX Runtime takes from its own folder for the file `name`, with no search."""
     windows = nvidia.is_dll(name)
-    if providers.of_file(name, "toolkit", "optional"):
+    if providers.find_by_file(name, "toolkit", "optional"):
         return [SHARED.file(windows=windows)]
-    linked = providers.of_kind("linked") if windows and is_runtime(name) else ()
+    linked = providers.list_by_kind("linked") if windows and is_runtime(name) else ()
     return [provider.file(windows=True).lower() for provider in linked]
 
 
-def cannot_do_without(importer: str, name: str) -> bool:
-    """Say whether a delay-loaded library is a provider's, and so the point of that build."""
-    return is_runtime(importer) and providers.of_file(name, "linked") is not None
+def is_required_delay_load(importer: str, name: str) -> bool:
+    """Say whether a delay-loaded library is required, because it is the build's provider."""
+    return is_runtime(importer) and providers.find_by_file(name, "linked") is not None
 
 
-def stack_of(name: str, linked: Sequence[str]) -> Stack:
+def detect_stack(name: str, linked: Sequence[str]) -> Stack:
     """Return the majors that the file `name`, which links `linked`, was built for."""
-    stack = nvidia.stack_of(name, *linked)
+    stack = nvidia.detect_stack(name, *linked)
     if CUDA.is_file(name) and stack.cuda and stack.cudnn is None:
         return replace(stack, cudnn=_CUDNN_WHEN_LOADED_BY_NAME)
     return stack
 
 
-def hides_its_needs(name: str, linked: Sequence[str]) -> bool:
-    """Up to 1.15, the Linux wheels have NVIDIA's libraries taken out of the provider's imports."""
+def lacks_cuda_imports(name: str, linked: Sequence[str]) -> bool:
+    """Say whether this is a CUDA provider that lists none of NVIDIA's libraries as imports.
+
+    The Linux wheels up to 1.15 have those imports removed.
+    """
     return CUDA.is_file(name) and not any(map(nvidia.is_toolkit_library, linked))
 
 
-def loaded_by_name(name: str, linked: Sequence[str], stack: Stack) -> list[ByName]:
+def list_loaded_by_name(name: str, linked: Sequence[str], stack: Stack) -> list[ByName]:
     """Return what any file of ONNX Runtime or NVIDIA needs besides the libraries that it links."""
-    edges = nvidia.loaded_by_name(name, stack)
+    edges = nvidia.list_loaded_by_name(name, stack)
     if CUDA.is_file(name):
         windows = nvidia.is_dll(name)
         # On Linux the provider takes its symbols from this file without linking it.
         edges = [ByName(SHARED.file(windows=windows))]
-        if stack.cuda and nvidia.stack_of(*linked).cudnn is None:
-            edges += nvidia.opened_by(nvidia.PROVIDER, stack, windows=windows)
+        if stack.cuda and nvidia.detect_stack(*linked).cudnn is None:
+            edges += nvidia.list_opened_by(nvidia.PROVIDER, stack, windows=windows)
     already = {link.lower() for link in linked}
     return [edge for edge in edges if edge.name.lower() not in already]

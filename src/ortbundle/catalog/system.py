@@ -13,12 +13,12 @@ _MSVC_RUNTIME = re.compile(r"(msvcp140|vcruntime140)(_\w+)?\.dll|(concrt|vcomp|v
 _PYTHON_DLL = re.compile(r"python3\d*t?(_d)?\.dll")
 
 
-def _dlls(stems: str) -> frozenset[str]:
+def _parse_dll_names(stems: str) -> frozenset[str]:
     return frozenset(stem if "." in stem else f"{stem}.dll" for stem in stems.split())
 
 
 # The KnownDLLs of Windows 10 and 11, and what those depend on.
-_KNOWN_DLLS = _dlls("""
+_KNOWN_DLLS = _parse_dll_names("""
     advapi32 bcrypt bcryptprimitives clbcatq combase comdlg32 coml2 difxapi gdi32 gdi32full gdiplus
     imagehlp imm32 kernel32 kernelbase msctf msvcp_win msvcrt normaliz nsi ntdll ole32 oleaut32
     psapi rpcrt4 sechost setupapi shcore shell32 shlwapi ucrtbase user32 win32u wldap32 ws2_32
@@ -26,7 +26,7 @@ _KNOWN_DLLS = _dlls("""
 # The rest of what a desktop Windows 10 has in System32 and programs link. Left out on purpose are
 # the files that other installers put there: the MSVC runtime, OpenCL, Vulkan and ONNX Runtime.
 # So is DirectML, of which Windows has a release that is too old for ONNX Runtime.
-_WINDOWS = _KNOWN_DLLS | _dlls("""
+_WINDOWS = _KNOWN_DLLS | _parse_dll_names("""
     aclui activeds amsi apphelp atl authz avicap32 avifil32 avrt bluetoothapis bthprops.cpl cabinet
     cfgmgr32 cldapi clusapi comctl32 comsvcs coremessaging credui crypt32 cryptbase cryptnet cryptsp
     cryptui cryptxml d2d1 d3d10 d3d10_1 d3d11 d3d12 d3d8 d3d9 d3dcompiler_47 dbgcore dbgeng dbghelp
@@ -41,7 +41,7 @@ _WINDOWS = _KNOWN_DLLS | _dlls("""
     version virtdisk vssapi webauthn webservices websocket wecapi wer wevtapi windowscodecs
     winhttp wininet winmm winscard winspool.drv winsqlite3 winsta wintrust winusb wkscli wlanapi
     wldp wmvcore wsdapi wsock32 wtsapi32 xaudio2_8 xaudio2_9 xinput1_4 xinput9_1_0 xmllite xolehlp
-    xpsprint
+    loadperf query xpsprint
 """)
 
 
@@ -54,14 +54,14 @@ def is_system(name: str) -> bool:
     """Say whether every installation of the target operating system has this library."""
     return (
         name.lower() in _WINDOWS
-        or is_always_windows_own(name)
+        or is_known_dll_or_api_set(name)
         or is_linux_loader(name)
         or _LINUX.fullmatch(name) is not None
     )
 
 
-def is_always_windows_own(name: str) -> bool:
-    """API sets and known DLLs are settled before any search, so a copy elsewhere is ignored."""
+def is_known_dll_or_api_set(name: str) -> bool:
+    """Windows resolves API sets and KnownDLLs before any search, so it ignores other copies."""
     return name.lower() in _KNOWN_DLLS or _API_SET.fullmatch(name.lower()) is not None
 
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from ortbundle.findings import Finding
-from ortbundle.runtime.text import printable
+from ortbundle._app.common.text import printable
+from ortbundle.diagnostics.findings import Finding
 
 
 class Parser(argparse.ArgumentParser):
@@ -29,16 +29,16 @@ class Parser(argparse.ArgumentParser):
         self._add(name, action="store_true", help=text)
 
     def negatable(self, name: str, text: str) -> None:
-        """It has a `--no-` form too, and is None where neither is given."""
+        """Add a flag that also has a `--no-` form. Its value is None if neither is given."""
         self._add(name, action=argparse.BooleanOptionalAction, help=text)
 
-    def option(self, spelled: str, text: str, **more: Any) -> None:
-        """`spelled` is as the help has it: the names, and then the word for the value."""
-        *names, metavar = spelled.split()
-        self._add(*names, metavar=metavar, help=text, **more)
+    def option(self, usage_text: str, text: str, **keywords: Any) -> None:
+        """`usage_text` is the option's names and then its metavar, as in `-o --output DIR`."""
+        *names, metavar = usage_text.split()
+        self._add(*names, metavar=metavar, help=text, **keywords)
 
-    def repeated(self, spelled: str, text: str, **more: Any) -> None:
-        self.option(spelled, text, action="append", **more)
+    def repeated(self, usage_text: str, text: str, **keywords: Any) -> None:
+        self.option(usage_text, text, action="append", **keywords)
 
     def choice(self, name: str, choices: Sequence[str], text: str) -> None:
         self._add(name, choices=choices, help=text)
@@ -64,7 +64,7 @@ class Progress:
 
 
 def prepare_streams() -> None:
-    """Make a path that the console's code page lacks come out as escapes, not as an exception."""
+    """Print the characters that the console's code page lacks as escapes, instead of failing."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -79,6 +79,10 @@ def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def show_finding(finding: Finding) -> None:
+    log(str(finding))
+
+
 def report(findings: Iterable[Finding]) -> None:
     for finding in findings:
-        log(str(finding))
+        show_finding(finding)

@@ -12,13 +12,13 @@ from ortbundle.cli.deps_graph import Graph
 
 _ABOUT = """Show what ELF or PE files need, and explain what is missing.
 The files are read, never run."""
-_EXAMPLES = """NAME is a name, a pattern or a part of one, in any case. --path comes ahead of
-LD_LIBRARY_PATH, and on Windows counts as a folder that the program has added. --scan gives only
-hints: it finds dead names, and misses those that are put together at run time. NO_COLOR turns
-colour off.
+_EXAMPLES = """NAME is a library's name, a part of it or a pattern; case is ignored. --path is
+searched before LD_LIBRARY_PATH, and on Windows counts as a folder that the program has added.
+--scan gives only hints: it also finds names that are never loaded, and misses names that are built
+at run time. Set NO_COLOR to turn colour off.
 
-exit status: 0 if all that is required is there, 1 if not, 2 for unreadable input, whatever
---missing and --why show
+exit status: 0 if every required library is found, 1 if not, 2 for unreadable input. --missing and
+--why do not change it.
 
 examples:
   ortbundle deps onnxruntime_providers_cuda.dll --missing
@@ -27,9 +27,9 @@ examples:
 
 
 def run(argv: list[str]) -> int:
-    # Python's last search for garbage is a twentieth of a usual run, and has nothing to close.
+    # Skip the garbage collection at exit, which takes 5% of a usual run and closes nothing.
     atexit.register(gc.freeze)
-    options = _parser().parse_intermixed_args(argv)
+    options = _make_parser().parse_intermixed_args(argv)
     report = dependencies(
         *options.files, search_path=options.path, loader_only=options.loader_only, scan=options.scan
     )
@@ -48,15 +48,15 @@ def run(argv: list[str]) -> int:
     else:
         style = deps_text.Style(sys.stdout)
         if why:
-            lines = list(deps_text.why(graph, chosen, style))
+            lines = list(deps_text.render_why(graph, chosen, style))
         else:
-            lines = [] if options.missing else list(deps_text.trees(report, graph, style))
-        lines += deps_text.findings_and_summary(report, chosen if why else None, style)
+            lines = [] if options.missing else list(deps_text.render_trees(report, graph, style))
+        lines += deps_text.render_findings(report, chosen if why else None, style)
     sys.stdout.writelines(f"{line}\n" for line in lines)
     return 0 if report.ok else 1
 
 
-def _parser() -> console.Parser:
+def _make_parser() -> console.Parser:
     parser = console.Parser("ortbundle deps", _ABOUT, _EXAMPLES)
     text = "a library, a program, or a folder of them"
     parser.add_argument("files", nargs="+", metavar="FILE", help=text)

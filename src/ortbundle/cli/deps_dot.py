@@ -1,7 +1,7 @@
 """The view of `deps` for Graphviz."""
 
+from ortbundle._app.common.text import format_megabytes, printable
 from ortbundle.cli.deps_graph import Graph, Node
-from ortbundle.runtime.text import megabytes, printable
 
 _NODE_STYLES = {
     "input": "style=bold",
@@ -19,10 +19,9 @@ def render(graph: Graph, nodes: list[Node]) -> list[str]:
     numbers = {node: number for number, node in enumerate(nodes)}
     body = ["rankdir=LR;", "node [shape=box];"]
     for node, number in numbers.items():
-        about = node.status if node.size is None else f"{_size(node.size)}, {node.status}"
-        body.append(
-            f'n{number} [label="{_escaped(node.name)}\\n{about}", {_NODE_STYLES[node.status]}];'
-        )
+        about = node.status if node.size is None else f"{_format_size(node.size)}, {node.status}"
+        label = f"{_escape_label(node.name)}\\n{about}"
+        body.append(f'n{number} [label="{label}", {_NODE_STYLES[node.status]}];')
     for node, number in numbers.items():
         for edge in node.needed_by:
             line = "dotted" if not edge.required else "solid" if edge.how == "linked" else "dashed"
@@ -32,11 +31,11 @@ def render(graph: Graph, nodes: list[Node]) -> list[str]:
     return ["digraph dependencies {", *(f"  {line}" for line in body), "}"]
 
 
-def _size(size: int) -> str:
-    return megabytes(size) if size >= 10**5 else f"{size / 1e3:.0f} kB"
+def _format_size(size: int) -> str:
+    return format_megabytes(size) if size >= 10**5 else f"{size / 1e3:.0f} kB"
 
 
-def _escaped(name: str) -> str:
+def _escape_label(name: str) -> str:
     """Graphviz expands backslash codes and entities in a label. The result is plain ASCII."""
     text = printable(name).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
     return text.encode("ascii", "xmlcharrefreplace").decode()

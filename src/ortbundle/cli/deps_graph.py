@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle.api import Dependency, Importer, Report
-from ortbundle.closure.model import FAILING
-from ortbundle.findings import BadInput
+from ortbundle.diagnostics.findings import BadInput
+from ortbundle.native.closure.model import FAILING
 
 
 @dataclass(frozen=True, eq=False)

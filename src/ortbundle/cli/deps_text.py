@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TextIO
 
+from ortbundle._app.common import host
+from ortbundle._app.common.text import printable
 from ortbundle.api import Importer, Report
 from ortbundle.cli.deps_graph import Graph, Node
-from ortbundle.closure.model import FAILING
-from ortbundle.runtime import host
-from ortbundle.runtime.text import printable
+from ortbundle.native.closure.model import FAILING
 
 #: A branch that goes deeper is continued at the margin, so that no line is mostly indentation.
 _MAX_DEPTH = 20
@@ -22,7 +22,7 @@ class Style:
 
     def __init__(self, stream: TextIO) -> None:
         wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        # The old Windows console prints escape codes as text. The newer terminals say who they are.
+        # The old Windows console prints escape codes as text. Newer terminals set these variables.
         modern = any(name in os.environ for name in ("WT_SESSION", "TERM_PROGRAM", "TERM"))
         self._coloured = wanted and (modern or host.OS != "windows") and stream.isatty()
         utf8 = (stream.encoding or "").lower().replace("-", "") == "utf8"
@@ -36,8 +36,8 @@ class Style:
         return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if self._coloured and text else text
 
 
-def trees(report: Report, graph: Graph, style: Style) -> Iterator[str]:
-    """Draw each file's dependencies once: an input's at the margin, another's where it loads."""
+def render_trees(report: Report, graph: Graph, style: Style) -> Iterator[str]:
+    """Draw a tree for each input. A library's dependencies appear only where it first loads."""
     for given, root in zip(report.inputs, graph.inputs, strict=True):
         about = f"({given.os} {given.machine})"
         yield f"{style.paint(str(given.path), 'bold')}  {style.paint(about, 'dim')}"
@@ -78,13 +78,14 @@ class _Tree:
             first = node.library is not None and edge is node.needed_by[0]
             # A system library is unfolded only if that is the way to something that is not one.
             if node.status == "system" and not (first and node in graph.leads_to_non_system):
-                system += [] if node in self._system_shown else [node.name]
+                if node not in self._system_shown:
+                    system.append(node.name)
                 self._system_shown.add(node)
             elif first or node.fails:
                 unfolds = first and node.path in graph.children and graph.by_path[node.path] is node
-                yield _label(edge, node, self._style), node if unfolds else None
+                yield _format_label(edge, node, self._style), node if unfolds else None
             else:
-                repeats.append(node.name + _edge_note(edge))
+                repeats.append(node.name + _describe_edge(edge))
         for title, names in (("also", repeats), ("system", _fold_api_sets(system))):
             if names:
                 yield self._style.paint(f"{title}: {', '.join(names)}", "dim"), None
@@ -96,19 +97,21 @@ def _fold_api_sets(names: list[str]) -> list[str]:
     return [*rest, f"{count} API sets"] if count > 1 else names
 
 
-def _edge_note(edge: Importer) -> str:
+def _describe_edge(edge: Importer) -> str:
     words = [] if edge.how == "linked" else [edge.how.replace("by-name", "by name")]
     words += [] if edge.required else ["optional"]
     return f" ({', '.join(words)})" if words else ""
 
 
-def _label(edge: Importer, node: Node, style: Style) -> str:
+def _format_label(edge: Importer, node: Node, style: Style) -> str:
     library = node.library
     if library and node.fails:
         colour = "red" if library.required else "yellow"
         what = f"UNUSABLE: {library.problem}" if library.problem else "MISSING"
-        return f"{style.paint(node.name, colour)}{_edge_note(edge)}  {style.paint(what, colour)}"
-    name = printable(node.name) + _edge_note(edge)
+        return (
+            f"{style.paint(node.name, colour)}{_describe_edge(edge)}  {style.paint(what, colour)}"
+        )
+    name = printable(node.name) + _describe_edge(edge)
     version = f", version {library.version}" if library and library.version else ""
     if library and library.status == "wheel" and edge.reason.startswith(library.wheel or ""):
         return f"{name}  {style.paint(f'[only in wheel {edge.reason}]', 'yellow')}"
@@ -118,7 +121,7 @@ def _label(edge: Importer, node: Node, style: Style) -> str:
     return f"{name}  {reason}  {style.paint(path, 'dim')}".rstrip()
 
 
-def why(graph: Graph, nodes: list[Node], style: Style) -> Iterator[str]:
+def render_why(graph: Graph, nodes: list[Node], style: Style) -> Iterator[str]:
     """Give one line for each importer of each node: a shortest way from an input through it."""
     for node in nodes:
         optional = ", optional" if node.library and not node.library.required else ""
@@ -126,7 +129,7 @@ def why(graph: Graph, nodes: list[Node], style: Style) -> Iterator[str]:
         yield f"{style.paint(node.name, 'bold')}  {printable(about)}"
         for edge in node.needed_by:
             route = [*graph.shortest_route(graph.by_path[edge.path]), (edge, node)]
-            steps = [step.name + (_edge_note(via) if via else "") for via, step in route]
+            steps = [step.name + (_describe_edge(via) if via else "") for via, step in route]
             if len(steps) > _MAX_DEPTH:
                 half = _MAX_DEPTH // 2
                 steps[half:-half] = [f"({len(steps) - 2 * half:,} more)"]
@@ -139,7 +142,7 @@ def _mentions(message: str, name: str) -> bool:
     return any(f" {name}{after}" in f" {message} " for after in " ,")
 
 
-def findings_and_summary(report: Report, about: list[Node] | None, style: Style) -> Iterator[str]:
+def render_findings(report: Report, about: list[Node] | None, style: Style) -> Iterator[str]:
     """Yield the findings, or only those that name one of `about`, and a count of the libraries."""
     for finding in report.findings:
         if about is None or any(_mentions(finding.message, node.name) for node in about):

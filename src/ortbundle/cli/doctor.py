@@ -5,14 +5,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ortbundle import settings
-from ortbundle.checks import cards, providers
-from ortbundle.checks.environment import examine
+from ortbundle._app.common import driver
 from ortbundle.cli import console
-from ortbundle.findings import Fault, has_errors
-from ortbundle.plan import make_plan
-from ortbundle.runtime import report, status
-from ortbundle.sources.environment import Environment
+from ortbundle.config import settings
+from ortbundle.diagnostics.findings import Fault, has_errors
+from ortbundle.env.environment import Environment
+from ortbundle.plan.checks import cards, providers
+from ortbundle.plan.checks.environment import check_environment
+from ortbundle.plan.checks.wanted_gpus import WantedGpus
+from ortbundle.plan.model import Role
+from ortbundle.plan.planner import make_plan
 
 
 def run(argv: list[str]) -> int:
@@ -23,15 +25,17 @@ def run(argv: list[str]) -> int:
     parser.negatable("--cuda", "whether the build is to have CUDA (default: as the settings say)")
     options = parser.parse_args(argv)
 
-    environment, chosen = Environment.running(), settings.from_project(Path.cwd())
-    chosen = chosen.updated(settings.flags_in(options), "the command line")
-    chosen = chosen.for_one_pack() if chosen.gpu_pack else chosen
+    environment, merged = Environment.running(), settings.read_project_settings(Path.cwd())
+    merged = merged.updated(settings.read_flags(options), "the command line")
+    # In a project with GPU packs, this environment is that of one pack.
+    role = Role.PACK if merged.makes_packs else Role.WHOLE_APP
     try:
-        plan = make_plan(environment, chosen)
-        findings, requirements, found = plan.findings, plan.requirements, plan.providers
+        plan = make_plan(environment, merged, role=role)
+        findings, found = plan.findings, plan.providers
+        requirements = plan.requirements and plan.requirements.with_target_glibc(plan.target)
     except Fault as fault:
         findings, requirements, found = fault.findings, None, ()
-    facts = _facts(environment.with_sources([Path(folder) for folder in chosen.from_]))
+    facts = _gather_facts(environment.with_sources([Path(folder) for folder in merged.from_]))
     if options.json:
         facts["demands"] = requirements and requirements.to_json()
         facts["providers"] = [provider.title for provider in found]
@@ -39,8 +43,10 @@ def run(argv: list[str]) -> int:
     else:
         console.say(*_describe(facts), *(requirements.describe() if requirements else ()))
         console.say(*providers.describe(found))
-        if not chosen.gpu_pack:
-            console.say(*cards.describe(requirements, flag="ortbundle build --gpu"))
+        if role is Role.WHOLE_APP:
+            console.say(
+                *cards.describe(environment.target, requirements, flag="ortbundle build --gpu")
+            )
         if findings:
             print("ortbundle build would report:")
         for finding in findings:
@@ -49,15 +55,14 @@ def run(argv: list[str]) -> int:
     return int(has_errors(findings))
 
 
-def _facts(environment: Environment) -> dict[str, Any]:
-    closure = examine(environment, settings.Settings()).closure
+def _gather_facts(environment: Environment) -> dict[str, Any]:
+    closure = check_environment(environment, WantedGpus(environment.target)).closure
     sources = environment.sources
-    machine = status()
     return {
         "schema": 1,
         "python": sys.executable,
         "installer": "uv" if environment.installer.uv else "pip",
-        "onnxruntime": {wheel.name: wheel.version for wheel in environment.flavours},
+        "onnxruntime": {wheel.name: wheel.version for wheel in environment.onnxruntime_wheels},
         "cuda": closure and closure.stack.cuda,
         "cudnn": closure and closure.stack.cudnn,
         "needs": [
@@ -68,18 +73,17 @@ def _facts(environment: Environment) -> dict[str, Any]:
         "nvidia_wheels": {
             w.name: w.version for w in sources.wheels if w.name.startswith("nvidia-")
         },
-        "driver": machine["driver"],
-        "gpus": machine["gpus"],
+        **driver.to_json(driver.query()),
     }
 
 
 def _describe(facts: dict[str, Any]) -> list[str]:
-    def spell(wheels: dict[str, str]) -> str:
+    def format_wheels(wheels: dict[str, str]) -> str:
         return ", ".join(f"{name} {version}" for name, version in wheels.items()) or "none"
 
     lines = [
         f"Python: {facts['python']}, managed with {facts['installer']}",
-        f"ONNX Runtime: {spell(facts['onnxruntime'])}",
+        f"ONNX Runtime: {format_wheels(facts['onnxruntime'])}",
     ]
     if facts["cuda"]:
         lines.append(f"its CUDA provider needs CUDA {facts['cuda']} and cuDNN {facts['cudnn']}:")
@@ -88,5 +92,5 @@ def _describe(facts: dict[str, Any]) -> list[str]:
     used = {need["wheel"] for need in facts["needs"]}
     others = {n: v for n, v in facts["nvidia_wheels"].items() if f"{n} {v}" not in used}
     if others:
-        lines.append(f"other nvidia wheels: {spell(others)}")
-    return [*lines, *(f"this machine's {line}" for line in report.describe_machine(facts))]
+        lines.append(f"other nvidia wheels: {format_wheels(others)}")
+    return [*lines, *(f"this machine's {line}" for line in driver.describe_machine(facts))]

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from ortbundle import __version__
+from ortbundle._app.common.text import printable
 from ortbundle.cli import console
-from ortbundle.findings import BadInput, Fault
-from ortbundle.runtime.text import printable
+from ortbundle.diagnostics.findings import BadInput, Fault
 
 # Each is a module of this package with `run(argv) -> int`, imported only when it is asked for.
 _COMMANDS = {
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     console.prepare_streams()
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        command = _parser().parse_args(arguments[:1]).command.replace("-", "_")
+        command = _make_parser().parse_args(arguments[:1]).command.replace("-", "_")
         status: int = importlib.import_module(f"ortbundle.cli.{command}").run(arguments[1:])
         sys.stdout.flush()
     except Fault as fault:
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.log("interrupted")
         return 130
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        # The reader has closed the pipe, as `head` does. The flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def _make_parser() -> argparse.ArgumentParser:
     about = "Freeze ONNX Runtime apps so that they need only the graphics driver."
     epilog = "Run 'ortbundle COMMAND --help' for a command's options."
     parser = console.Parser("ortbundle", about, epilog)

@@ -5,21 +5,25 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
+from ortbundle._app.common.text import format_megabytes
 from ortbundle.cli import console
-from ortbundle.pack import DEFAULT_MAX_SIZE, pack
-from ortbundle.runtime.text import megabytes
-from ortbundle.settings import Settings, flags_in
+from ortbundle.config.settings import Settings, read_flags
+from ortbundle.release import DEFAULT_MAX_SIZE, make_release
 
 _ABOUT = """Make archives for download, with a checksum file: zip of a Windows app, and
 tar.zst of a Linux one. The same folder gives the same bytes."""
 _EXAMPLES = """The paths that were written go to standard output, with the checksum file last. In
-SIZE, kB, MB, GB and a bare k, M, G are decimal, and KiB, MiB, GiB are binary.
+SIZE, the units kB, MB, GB, k, M and G are decimal, and KiB, MiB and GiB are binary.
 
-Every archive holds one folder, named as DIR is, with all files dated 1 January 2000. Another
+Every archive holds one folder with DIR's name, and all its files are dated 1 January 2000. Another
 release of zstandard or zlib may compress differently. A tar.zst keeps links and modes, but no
-setuid, setgid or sticky bit; packed on Windows, all its files are executable. In a zip, a link to
-a file of the app becomes a copy, and any other is refused. Of the vendored libraries only the
-sizes are checked: verify compares their hashes.
+setuid, setgid or sticky bit; if it is made on Windows, all its files are executable. In a zip, a
+link to a file of the app becomes a copy, and any other link is refused. pack checks only the sizes
+of the vendored libraries; verify compares their hashes.
+
+A file that the build did not write stops the command, unless --accept names it. Python's caches
+and the files of file managers are left out. If archives of another version have the same names,
+they are moved to the folder earlier/VERSION beside the new ones.
 
 examples:
   ortbundle pack dist/app                                # dist/app.tar.zst, or dist/app.zip
@@ -30,27 +34,28 @@ _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?b?")
 
 
 def run(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
+    options = _make_parser().parse_args(argv)
     progress = console.Progress()
-    packed = pack(
+    release = make_release(
         options.folder,
         options.output,
         max_size=options.max_size,
         level=options.level,
-        waive=Settings().updated(flags_in(options), "the command line").waive,
+        waive=Settings().updated(read_flags(options), "the command line").waive,
+        accept=options.accept or (),
         progress=progress,
     )
-    console.report(packed.findings)
-    size = megabytes(sum(archive.stat().st_size for archive in packed.archives))
-    count = len(packed.archives)
+    console.report(release.findings)
+    size = format_megabytes(sum(archive.stat().st_size for archive in release.archives))
+    count = len(release.archives)
     several = f", in {count} archives that unpack into one folder" if count > 1 else ""
-    progress(f"packed {megabytes(packed.unpacked_bytes)} into {size}{several}")
-    console.say(*map(str, (*packed.gpu_zips, *packed.archives, packed.checksums)))
+    progress(f"packed {format_megabytes(release.unpacked_bytes)} into {size}{several}")
+    console.say(*map(str, (*release.hosted_zips, *release.archives, release.checksums)))
     return 0
 
 
-def _size(text: str) -> int:
-    """A bare `G` is the smaller of its two readings, so that the archives fit under either."""
+def _parse_size(text: str) -> int:
+    """Read a bare `G` as decimal, the smaller meaning, so that the archives fit either way."""
     match = _SIZE.fullmatch(text.lower())
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size, as in 500MB or 1.5GiB")
@@ -58,14 +63,16 @@ def _size(text: str) -> int:
     return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def _parser() -> console.Parser:
+def _make_parser() -> console.Parser:
     parser = console.Parser("ortbundle pack", _ABOUT, _EXAMPLES)
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder from build or vendor")
     text = "the archive's name, or a folder for it (default: beside DIR)"
     parser.option("-o --output PATH", text, type=Path)
     text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
-    parser.option("--max-size SIZE", text, type=_size, default=DEFAULT_MAX_SIZE)
+    parser.option("--max-size SIZE", text, type=_parse_size, default=DEFAULT_MAX_SIZE)
     text = "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6)"
     parser.option("--level N", text, type=int)
+    text = "release this file or folder of DIR, although no build made it"
+    parser.repeated("--accept PATH", text, type=Path)
     parser.repeated("--waive CODE", "accept the findings with this code")
     return parser

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortbundle.checks import cards, gpu_packs, providers
+from ortbundle._app.common.pack import Pack
+from ortbundle._app.common.text import format_megabytes, join_first_few, printable
 from ortbundle.cli import console
 from ortbundle.cli import verify as verify_command
-from ortbundle.findings import has_errors
-from ortbundle.plan import Plan
-from ortbundle.runtime.text import listed, megabytes, printable
-from ortbundle.settings import FALLBACK_POLICIES
+from ortbundle.config.values import FALLBACK_POLICIES
+from ortbundle.diagnostics.findings import has_errors
+from ortbundle.plan.checks import cards, gpu_packs, providers
+from ortbundle.plan.model import PackPlan, Plan
 from ortbundle.verify import Verdict
 
 if TYPE_CHECKING:
-    from ortbundle.backends.pyinstaller.package_data import Added
+    from ortbundle.build.collect.pyinstaller.package_data import Added
 
 
 def add_options(parser: console.Parser) -> None:
@@ -25,7 +26,8 @@ def add_options(parser: console.Parser) -> None:
     text = "also vendor this library, or what this binary needs"
     repeated("--root NAME|PATH", text, dest="roots")
     repeated("--loads IMPORTER=NAME", "say that one library opens another by name")
-    repeated("--model FILE", "leave out what no model that is named so can reach", dest="models")
+    text = "a model that the app runs; leave out the libraries that no named model uses"
+    repeated("--model FILE", text, dest="models")
     repeated("--exclude NAME", "leave out a library, such as cufft; may have *")
     repeated("--skip-provider NAME", "leave out a plug-in, such as webgpu")
     text = "whether to vendor CUDA, and to require it where there is no other provider for a GPU"
@@ -37,6 +39,8 @@ def add_options(parser: console.Parser) -> None:
     repeated("--keep NAME", "keep a library that seems unused, such as nvblas; may have *")
     text = "what the app does when it cannot use the GPU (default: warn)"
     parser.choice("--on-cpu-fallback", FALLBACK_POLICIES, text)
+    text = "whether ONNX Runtime may send telemetry from the customer's machine (default: no)"
+    parser.negatable("--telemetry", text)
     verify_command.add_target_options(parser)
     text = "do not verify the result"
     parser.add_argument("--no-verify", dest="verify", action="store_false", help=text)
@@ -45,12 +49,17 @@ def add_options(parser: console.Parser) -> None:
 def show(plan: Plan, *, with_left_out: bool) -> None:
     shipped = plan.files + plan.stand_ins
     rows = [
-        (file.name, megabytes(file.size), f"{file.wheel} {file.version}".strip(), file.reason)
+        (
+            file.name,
+            format_megabytes(file.size),
+            f"{file.wheel} {file.version}".strip(),
+            file.reason,
+        )
         for file in sorted(shipped, key=lambda file: -file.size)
     ]
     if rows:
-        total = ("total", megabytes(sum(file.size for file in shipped)), "", "")
-        _table([("library", "size", "wheel", "reason"), *rows, total])
+        total = ("total", format_megabytes(sum(file.size for file in shipped)), "", "")
+        _print_table([("library", "size", "wheel", "reason"), *rows, total])
     origins: dict[Path, dict[str, None]] = defaultdict(dict)
     for file in plan.files:
         origin = file.origin.root if file.origin else file.source.parent
@@ -60,11 +69,11 @@ def show(plan: Plan, *, with_left_out: bool) -> None:
     for entry in plan.left_out:
         if with_left_out or entry.trimmed:
             console.say(f"left out: {entry.name} ({entry.reason})")
-    if plan.trimmed_size:
-        print(f"saved by --model and --exclude: {megabytes(plan.trimmed_size)}")
-    if plan.savings:
-        options = ((s.option, megabytes(s.size), s.condition) for s in plan.savings)
-        _table([("option", "would save", ""), *options])
+    if plan.trimming.size:
+        print(f"saved by --model and --exclude: {format_megabytes(plan.trimming.size)}")
+    if plan.trimming.savings:
+        options = ((s.option, format_megabytes(s.size), s.condition) for s in plan.trimming.savings)
+        _print_table([("option", "would save", ""), *options])
 
 
 def show_package_data(added: Sequence["Added"]) -> None:
@@ -72,30 +81,37 @@ def show_package_data(added: Sequence["Added"]) -> None:
         return
     rows = [("added for", "size", "")]
     for row in sorted(added, key=lambda row: -row.data - row.modules):
-        if kinds := ["data"] * bool(row.data) + ["modules"] * bool(row.modules):
-            left = f"; not followed: {listed(row.not_followed)}" if row.not_followed else ""
-            rows.append((row.name, megabytes(row.data + row.modules), ", ".join(kinds) + left))
-    size = megabytes(sum(row.metadata for row in added))
-    _table([*rows, (f"all {len(added)} imported", size, "metadata")])
+        sizes = {"data": row.data, "modules": row.modules}
+        if kinds := [kind for kind, size in sizes.items() if size]:
+            left = f"; not followed: {join_first_few(row.not_followed)}" if row.not_followed else ""
+            rows.append(
+                (row.name, format_megabytes(row.data + row.modules), ", ".join(kinds) + left)
+            )
+    size = format_megabytes(sum(row.metadata for row in added))
+    _print_table([*rows, (f"all {len(added)} imported", size, "metadata")])
     print("to do without: --skip-package-data NAME for one distribution, --no-package-data for all")
 
 
-def conclude(plan: Plan | None, verdict: Verdict | None) -> str:
+def show_conclusion(plan: Plan | None, verdict: Verdict | None, packs: Sequence[Pack] = ()) -> str:
     """Show what the result needs of a machine. Return words for the last line if it is unfit."""
     # After a smoke test alone, there is no level and no reason for that.
     if verdict and (verdict.level != "none" or verdict.stopped):
-        verify_command.show(verdict)
+        verify_command.print_verdict(verdict)
     elif plan:
         console.say(*providers.describe(plan.providers))
-        console.say(*(plan.requirements.describe() if plan.requirements else ()))
-        console.say(*gpu_packs.describe(plan.packs, plan.providers))
+        if needs := plan.requirements:
+            # A dry run has not collected the rest of the app.
+            unfinished = plan.launch.layout in ("pyinstaller", "pack") and not plan.kept
+            console.say(*(needs.with_target_glibc(plan.target) if unfinished else needs).describe())
+        console.say(*gpu_packs.describe(packs, plan.providers))
         # A dry run shows one GPU pack, which says nothing of the cards that the others serve.
-        console.say(*cards.describe(None if plan.package else plan.requirements, plan.packs))
+        whole = None if isinstance(plan, PackPlan) else plan.requirements
+        console.say(*cards.describe(plan.target, whole, packs))
     return ", but it is not fit to ship" if verdict and has_errors(verdict.findings) else ""
 
 
-def _table(rows: Sequence[tuple[str, ...]]) -> None:
-    """The second column holds sizes."""
+def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
+    """Print aligned columns. The second holds sizes, and is aligned to the right."""
     rows = [tuple(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -12,10 +12,10 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 from ortbundle.cli import console
-from ortbundle.findings import BadInput
-from ortbundle.settings import project_file
-from ortbundle.sources.requirements import requirements
-from ortbundle.sources.uv_project import RULES, written
+from ortbundle.config.settings import find_pyproject
+from ortbundle.diagnostics.findings import BadInput
+from ortbundle.env.contents import parse_requirement_list
+from ortbundle.env.uv_project import RULES, format_requirement
 
 _KEYS = {
     "exclude-dependencies": (Requirement, "never install this, whoever requires it"),
@@ -32,15 +32,15 @@ def run(argv: list[str]) -> int:
     for key, (kind, text) in _KEYS.items():
         parser.repeated(f"--{key} {kind.__name__.upper()}", text, dest=key, type=kind)
     options = vars(parser.parse_args(argv))
-    added = {key: [*map(written, options[key])] for key in _KEYS if options[key]}
+    added = {key: [*map(format_requirement, options[key])] for key in _KEYS if options[key]}
     if not added:
         parser.error(f"give one of --{', --'.join(_KEYS)}")
     folder = Path(options["project"])
-    if not folder.is_dir() or (path := project_file(folder)) is None:
+    if not folder.is_dir() or (path := find_pyproject(folder)) is None:
         raise BadInput(f"there is no pyproject.toml for {folder}; name its folder with --project")
     before = path.read_bytes()
     try:
-        _replace(path.resolve(), _edited(before.decode(), added).encode())
+        _replace_file(path.resolve(), _add_entries(before.decode(), added).encode())
     except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
         raise BadInput(f"{path} is left as it was; correct this first: {error}") from error
     if "required-environments" in added:
@@ -58,7 +58,7 @@ def _lock_or_restore(path: Path, before: bytes) -> None:
         locked = subprocess.run(command, cwd=path.parent, check=False).returncode == 0
     finally:
         if not locked:
-            _replace(path.resolve(), before)
+            _replace_file(path.resolve(), before)
     if not locked:
         raise BadInput(
             f"uv cannot lock for those machines, so {path} is left as it was; loosen the pin of "
@@ -66,32 +66,34 @@ def _lock_or_restore(path: Path, before: bytes) -> None:
         )
 
 
-def _edited(text: str, added: dict[str, list[str]]) -> str:
-    mark, ending = "\ufeff" * text.startswith("\ufeff"), "\r\n" if "\r\n" in text else "\n"
-    document = tomlkit.parse(text.removeprefix(mark).replace("\r\n", "\n"))
+def _add_entries(text: str, added: dict[str, list[str]]) -> str:
+    bom = "\ufeff" if text.startswith("\ufeff") else ""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    document = tomlkit.parse(text.removeprefix(bom).replace("\r\n", "\n"))
     table: Any = document
     for name in ("tool", "uv"):
         if name not in table:
             table[name] = {}
         if not isinstance(table := table[name], dict):
             raise ValueError(f"{name} is not a table")
-    # An older rule about the same package would outrank or contradict the new one.
-    names = {entry.name for key in RULES for entry in requirements(added.get(key, ()))}
+    # Remove older rules about the same packages, which would override or contradict the new ones.
+    names = {entry.name for key in RULES for entry in parse_requirement_list(added.get(key, ()))}
     for key in dict.fromkeys((*RULES, *added)):
         if not isinstance(entries := table.get(key, []), list):
             raise ValueError(f"{key} is not a list")
         for index, entry in reversed([*enumerate(entries)]):
-            if entry not in added.get(key, ()) and names & {r.name for r in requirements([entry])}:
+            is_same_package = any(r.name in names for r in parse_requirement_list([entry]))
+            if is_same_package and entry not in added.get(key, ()):
                 del entries[index]
         entries.extend([text for text in dict.fromkeys(added.get(key, ())) if text not in entries])
         if entries and key not in table:
             table[key] = entries
-    return mark + tomlkit.dumps(document).replace("\n", ending)
+    return bom + tomlkit.dumps(document).replace("\n", newline)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    """In one step, so that a full disk leaves the old file."""
-    # A name of its own, as no lock keeps two runs apart.
+def _replace_file(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that a full disk leaves the old one."""
+    # The temporary name is unique, because no lock keeps two runs apart.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         new = Path(folder, path.name)
         new.write_bytes(content)

@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ortbundle.checks import cards, gpu_packs, providers
+from ortbundle._app.common.text import join_first_few
 from ortbundle.cli import console
-from ortbundle.findings import BadInput, Findings, diagnose, has_errors
-from ortbundle.runtime.text import listed
-from ortbundle.settings import Settings, flags_in
+from ortbundle.config.settings import Settings, read_flags
+from ortbundle.diagnostics.findings import BadInput, Findings, diagnose, has_errors
+from ortbundle.plan.checks import cards, gpu_packs, providers
 from ortbundle.verify import LEVELS, Request, Smoke, Verdict, models, verify
 
 _EXAMPLES = """levels:
@@ -18,15 +18,17 @@ _EXAMPLES = """levels:
   compute   a Conv and a MatMul run on the GPU and agree with the CPU
 
 smoke test:
-  In ARGS, quotes group and a backslash is a plain letter. A file or folder that they name is
-  copied, up to 256 MiB or 1,000 files; a larger one is passed by its absolute path. Only the
-  display's variables, the language and the choice of GPU are inherited. The app is ended after
-  256 MiB of output. On Windows, the crash of a windowed app is reported at the time limit.
+  ARGS is split at spaces outside quotes, and a backslash is an ordinary character. A file or folder
+  named in ARGS is copied, up to 256 MiB or 1,000 files; a larger one is passed by its absolute
+  path. The app inherits only the variables for the display, the language and the choice of GPU.
+  It is stopped after 256 MiB of output. On Windows, the crash of a windowed app is reported only
+  when the time limit is reached.
 
 inputs:
-  An .npz file has arrays of numbers or text under the inputs' names. Any other input is made up:
-  floats from 0 to 1, and ones for other types. Of its free dimensions the first is 1, an image's
-  channels are 3, and the rest are 64, 224 or 1, whichever the CPU runs first.
+  An .npz file holds arrays of numbers or text, named after the model's inputs. An input that it
+  lacks is generated: floats from 0 to 1, and ones for other types. Where a dimension is not fixed,
+  the first one is 1, an image has 3 channels, and the others are 64, 224 or 1, whichever is the
+  first to run on the CPU.
 
 examples:
   ortbundle verify dist/app --require load
@@ -36,8 +38,8 @@ examples:
 
 
 def run(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
-    request = _request(options)
+    options = _make_parser().parse_args(argv)
+    request = _make_request(options)
     verdict = verify(request, console.Progress())
     if options.require and LEVELS.index(verdict.level) < LEVELS.index(options.require):
         message = f"the level {options.require} is required, and was not reached"
@@ -59,45 +61,45 @@ def run(argv: list[str]) -> int:
     else:
         for finding in verdict.findings:
             print(finding)
-        show(verdict)
-        console.say(smoke_result(verdict))
+        print_verdict(verdict)
+        console.say(describe_smoke_result(verdict))
     return int(has_errors(verdict.findings))
 
 
-def show(verdict: Verdict) -> None:
+def print_verdict(verdict: Verdict) -> None:
     console.say(*providers.describe(verdict.providers))
     console.say(*(verdict.requirements.describe() if verdict.requirements else ()))
     console.say(*gpu_packs.describe(list(verdict.packs), verdict.providers))
     console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
-    console.say(*cards.describe(verdict.requirements, list(verdict.packs)))
+    console.say(*cards.describe(verdict.target, verdict.requirements, list(verdict.packs)))
     print(f"level reached: {verdict.level}")
     if verdict.stopped:
         console.say(f"  no further: {verdict.stopped}")
 
 
-def smoke_result(verdict: Verdict | None) -> str:
-    """Return the words for the last line, since no level says anything of the app's own code."""
+def describe_smoke_result(verdict: Verdict | None) -> str:
+    """Say whether the app's own code was run, since none of the levels covers that."""
     if not (outcome := verdict and verdict.smoke):
         return "the app's own code was not run; --smoke=ARGS runs it"
     result = "passed" if outcome.status == 0 else "failed"
-    rest = f"; not run: {listed(outcome.not_run)}" if outcome.not_run else ""
+    rest = f"; not run: {join_first_few(outcome.not_run)}" if outcome.not_run else ""
     return f"{outcome.program} {result} its smoke test{rest}"
 
 
 def add_smoke_options(parser: console.Parser) -> None:
     text = "run a moved copy of the app with these arguments; write --smoke= for none"
     parser.option("--smoke ARGS", text)
-    text = "a variable for that run, which inherits next to none"
+    text = "set a variable for the smoke test, which inherits very few"
     parser.repeated("--smoke-env NAME[=VALUE]", text)
 
 
 def add_target_options(parser: console.Parser) -> None:
-    parser.repeated("--gpu GPU", 'fail unless it serves this GPU, as "GTX 1080" or sm_61')
-    parser.option("--min-driver VERSION", "fail unless it can run on this driver, as in 535")
+    parser.repeated("--gpu GPU", 'fail unless the app serves this GPU, as "GTX 1080" or sm_61')
+    parser.option("--min-driver VERSION", "fail unless the app runs on this driver, as in 535")
     parser.repeated("--waive CODE", "accept the findings with this code")
 
 
-def _request(options: argparse.Namespace) -> Request:
+def _make_request(options: argparse.Namespace) -> Request:
     for folder in options.path:
         if not folder.is_dir():
             raise BadInput(f"--path {folder} is not a folder")
@@ -107,10 +109,14 @@ def _request(options: argparse.Namespace) -> Request:
     if (options.inputs or options.shape) and not options.model:
         raise BadInput("--inputs and --shape are for a model; name it with --model")
     given = tuple(
-        models.given(model, [*map(Path, options.inputs.get(n, ()))], options.shape.get(n, ()))
+        models.parse_inputs(
+            model, [*map(Path, options.inputs.get(n, ()))], options.shape.get(n, ())
+        )
         for n, model in enumerate(options.model)
     )
-    chosen = Settings().updated(flags_in(options), "the command line")
+    chosen = Settings().updated(read_flags(options), "the command line")
+    if chosen.smoke_env and chosen.smoke is None:
+        raise BadInput("--smoke-env is for the smoke test; ask for that with --smoke=ARGS")
     if not 0 < options.timeout <= 86400:
         raise BadInput("--timeout takes seconds, more than 0 and at most 86400")
     return Request(
@@ -127,13 +133,13 @@ def _request(options: argparse.Namespace) -> Request:
 
 
 class _ForModel(argparse.Action):
-    """Keep the values by the number of the `--model` before them, or else of the first."""
+    """Store each value under the index of the preceding `--model`, or else of the first one."""
 
     def __call__(self, _: Any, options: argparse.Namespace, value: Any, __: Any = None) -> None:
         getattr(options, self.dest).setdefault(max(len(options.model) - 1, 0), []).append(value)
 
 
-def _parser() -> console.Parser:
+def _make_parser() -> console.Parser:
     about = "Is this fit to ship? Report the highest level of proof that can be had here."
     parser = console.Parser("ortbundle verify", about, _EXAMPLES)
     parser.add_argument("bundle", type=Path, metavar="DIR|EXE")

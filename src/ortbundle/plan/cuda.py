@@ -1,57 +1,61 @@
-"""The CUDA provider's part of a plan: its closure from NVIDIA's wheels, and what that demands."""
+"""Plan the CUDA provider: its closure from NVIDIA's wheels, and what that needs of a machine."""
 
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ortbundle.binary import Binary, read
+from ortbundle._app.common.manifest import Link
 from ortbundle.catalog import nvidia
-from ortbundle.checks.environment import examine
-from ortbundle.checks.requirements import check_targets, requirements_of
-from ortbundle.closure import Edge
-from ortbundle.findings import Fault
+from ortbundle.diagnostics.findings import Fault
+from ortbundle.env.environment import Environment
+from ortbundle.native.binary import Binary, read
+from ortbundle.native.closure import Edge
+from ortbundle.plan.checks.environment import check_environment
+from ortbundle.plan.checks.ignored_settings import check_loads
+from ortbundle.plan.checks.requirements import compute_requirements
+from ortbundle.plan.checks.wanted_gpus import WantedGpus, check_wanted_gpus
 from ortbundle.plan.consumers import Consumers
 from ortbundle.plan.layouts import Layout
 from ortbundle.plan.model import Plan, PlannedFile
 from ortbundle.plan.trimming import trim
-from ortbundle.plan.vendoring import Vendoring, dependencies_first
-from ortbundle.runtime.manifest import Link, Target
-from ortbundle.settings import Settings
-from ortbundle.sources.environment import Environment
+from ortbundle.plan.vendoring import Vendoring, sort_dependencies_first
 
 
-def plan_cuda(environment: Environment, settings: Settings, layout: Layout) -> Plan:
-    closure, faults = examine(environment, settings)
+def plan_cuda(plan: Plan, environment: Environment, layout: Layout, wanted: WantedGpus) -> Plan:
+    settings = plan.settings
+    closure, findings = check_environment(environment, wanted)
     if closure is None:
-        raise Fault(*faults)
+        raise Fault(*findings)
     provider, stack = closure.roots[0], closure.stack
-    target = Target(provider.os, provider.machine, stack.cuda, stack.cudnn)
-    plan = Plan(target, settings).judged(*faults)
-    app = Consumers(layout.app_binaries or {}, environment, settings)
+    plan = replace(plan, stack=stack).with_findings(*findings)
+    app = Consumers(layout.app_binaries or {}, layout.read, environment, settings)
+    app.add_roots()
     vendoring = Vendoring(closure, app)
-    plan = trim(vendoring.applied_to(plan), vendoring.edges, app, layout.fixed)
+    plan = trim(vendoring.add_to(plan), vendoring.edges, app, layout)
+    if layout.app_binaries is not None:
+        plan = plan.with_findings(*check_loads(settings, app.used_loads))
 
     assert environment.runtime is not None
     runtime = read(environment.runtime)
     vendored = {file.name.lower(): file for file in plan.files if file.preload}
     binaries = {name: read(file.source) for name, file in vendored.items()}
     links_cuda = any(need.name.lower() in vendored for need in runtime.needs)
-    cudnn = nvidia.cudnn_version(plan.files)
-    needs = requirements_of(provider, stack, cudnn, [provider, runtime, *binaries.values()])
-    gpus, driver = settings.gpu, settings.min_driver
+    own_import = ["onnxruntime"] if links_cuda else []
+    cudnn = nvidia.find_cudnn_version(plan.files)
+    needs = compute_requirements(provider, stack, cudnn, [provider, runtime, *binaries.values()])
     return replace(
-        plan.judged(*check_targets(needs, gpus, driver, provider.os)),
-        load_order=tuple(vendored[name].path for name in dependencies_first(binaries)),
-        activate_before=(*["onnxruntime"] * links_cuda, *sorted(vendoring.packages)),
-        links=tuple(_full_version_links(vendoring.edges, vendored, binaries)),
+        plan.with_findings(*check_wanted_gpus(needs, wanted)),
+        load_order=tuple(vendored[name].path for name in sort_dependencies_first(binaries)),
+        activate_before=(*own_import, *sorted(vendoring.packages)),
+        links=tuple(_link_full_version_names(vendoring.edges, vendored, binaries)),
         requirements=needs,
     )
 
 
-def _full_version_links(
+def _link_full_version_names(
     edges: Mapping[str, list[Edge]], vendored: dict[str, PlannedFile], binaries: dict[str, Binary]
 ) -> Iterator[Link]:
-    """Answer for the names that cuDNN tries first, or the end user's own cuDNN would.
+    """Link the full-version names that cuDNN tries first, or it would find the customer's own.
 
     A link beside the library is enough for an importer with an RPATH, which is searched before
     LD_LIBRARY_PATH. A RUNPATH is searched after it, so then a link goes at the top as well: the

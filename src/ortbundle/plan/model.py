@@ -1,19 +1,25 @@
 """The plan, as plain immutable data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
+from ortbundle._app.common.manifest import PROBE, LeftOut, Link, Provider
 from ortbundle.catalog import nvidia, providers
-from ortbundle.checks.msvc import MsvcRuntime
-from ortbundle.checks.requirements import Requirements
-from ortbundle.findings import Finding, Findings
-from ortbundle.gpu_pack.model import Pack
-from ortbundle.runtime.manifest import PROBE, LeftOut, Link, Provider, Target
-from ortbundle.settings import Settings
-from ortbundle.sources.index import Sources
-from ortbundle.sources.source import LibrarySource
+from ortbundle.catalog.nvidia import Stack
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Finding, Findings
+from ortbundle.env.index import Sources
+from ortbundle.env.source import LibrarySource
+from ortbundle.env.target import Target
+from ortbundle.native.binary import Binary
+from ortbundle.plan.checks.msvc import MsvcRuntime
+from ortbundle.plan.checks.requirements import Requirements
+
+#: Parses a binary, or gives None for any other file.
+Reader = Callable[[Path], Binary | None]
 
 
 @dataclass(frozen=True)
@@ -72,72 +78,110 @@ class Saving:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The fields that a manifest also has mean the same there."""
+class Trimming:
+    """What the settings `models` and `exclude` have left out, and what more could go."""
 
-    target: Target
-    settings: Settings
-    files: tuple[PlannedFile, ...] = ()
-    #: We write these. Until the plan is final they are among `files`, and are placed like them.
-    stand_ins: tuple[PlannedFile, ...] = ()
-    load_order: tuple[str, ...] = ()
-    activate_before: tuple[str, ...] = ()
-    links: tuple[Link, ...] = ()
-    left_out: tuple[LeftOut, ...] = ()
-    #: Warnings and notes. An environment with errors has no plan.
-    findings: tuple[Finding, ...] = field(default=(), compare=False)
-    requirements: Requirements | None = None
-    load_at_start: tuple[str, ...] = ()
-    #: The bytes of what is left out as trimmed.
-    trimmed_size: int = 0
-    #: The names among that which ONNX Runtime could ask the loader for, with no stand-in between.
+    #: In bytes.
+    size: int = 0
+    #: The libraries that ONNX Runtime could still ask the loader for, with no stand-in between.
     needs_guard: tuple[str, ...] = ()
     savings: tuple[Saving, ...] = ()
-    #: The release of the Visual C++ runtime that every copy in a Windows bundle comes from.
-    msvc_runtime: MsvcRuntime | None = field(default=None, compare=False)
-    sources: Sources = field(default=Sources(()), compare=False)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the bundle's programs are started. Each field is described in `Manifest`."""
+
     layout: str = "pyinstaller"
     probe: str = PROBE
     interpreter: str = ""
     packages: tuple[str, ...] = ()
     launcher_path: tuple[str, ...] = ()
-    #: What stays of a freezer's own files, and whether the user collects some of `files` by hand.
+
+
+class Role(Enum):
+    """Which part of an app a plan is for."""
+
+    #: An app that has all its GPU libraries inside it.
+    WHOLE_APP = auto()
+    #: An app that leaves CUDA and the plug-ins to its GPU packs.
+    APP_WITH_PACKS = auto()
+    #: One GPU pack. The wanted GPUs are checked against all the packs together.
+    PACK = auto()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The fields that a manifest also has mean the same there."""
+
+    target: Target
+    settings: Settings
+    role: Role = Role.WHOLE_APP
+    #: The majors of CUDA and cuDNN. Both are None in a plan without CUDA.
+    stack: Stack = field(default_factory=Stack)
+
+    # What ships, and what does not.
+    files: tuple[PlannedFile, ...] = ()
+    #: We write these. Until the plan is final they are among `files`, and are placed like them.
+    stand_ins: tuple[PlannedFile, ...] = ()
+    links: tuple[Link, ...] = ()
+    #: Those of the collector's files that are to be written with the plan's.
     kept: tuple[Collected, ...] = field(default=(), compare=False)
-    collected_by_hand: bool = field(default=False, compare=False)
-    #: Of a GPU pack: the files of its Python packages that are not among `files`.
-    package: tuple[PlannedFile, ...] = ()
-    #: Of an app that has GPU packs.
-    packs: tuple[Pack, ...] = ()
-    data_folder: str = ""
+    left_out: tuple[LeftOut, ...] = ()
+    trimming: Trimming = Trimming()
+
+    # Where it comes from.
+    sources: Sources = field(default=Sources(()), compare=False)
+    #: The release of the Visual C++ runtime that every copy in a Windows bundle comes from.
+    msvc_runtime: MsvcRuntime | None = field(default=None, compare=False)
+
+    # What happens on the customer's machine.
+    launch: Launch = Launch()
+    load_at_start: tuple[str, ...] = ()
+    load_order: tuple[str, ...] = ()
+    activate_before: tuple[str, ...] = ()
     providers: tuple[Provider, ...] = ()
+    requirements: Requirements | None = None
+
+    #: Warnings and notes. An environment with errors has no plan.
+    findings: tuple[Finding, ...] = field(default=(), compare=False)
 
     @property
     def provider(self) -> PlannedFile:
         """Of a plan with CUDA."""
-        return next(file for file in self.files if providers.of_file(file.name, "toolkit"))
+        return next(file for file in self.files if providers.find_by_file(file.name, "toolkit"))
 
     def with_paths(self, moved: Mapping[str, str]) -> "Plan":
-        """Return the plan with the new paths of files in all that it lists of them."""
+        """Return the plan with `moved` paths updated in its load orders and providers."""
 
-        def new(paths: tuple[str, ...]) -> tuple[str, ...]:
+        def update(paths: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(moved.get(path, path) for path in paths)
 
         rows = (
-            p._replace(files=new(p.files), load_order=new(p.load_order)) for p in self.providers
+            p._replace(files=update(p.files), load_order=update(p.load_order))
+            for p in self.providers
         )
-        order, at_start = new(self.load_order), new(self.load_at_start)
+        order, at_start = update(self.load_order), update(self.load_at_start)
         return replace(self, load_order=order, load_at_start=at_start, providers=tuple(rows))
 
-    def with_stand_ins_apart(self) -> "Plan":
+    def separate_stand_ins(self) -> "Plan":
         files = tuple(file for file in self.files if not file.stand_in)
         return replace(self, files=files, stand_ins=tuple(f for f in self.files if f.stand_in))
 
-    def judge(self, *findings: Finding) -> Findings:
+    def apply_waivers(self, *findings: Finding) -> Findings:
         """Apply the user's waivers to what comes up while the plan is carried out."""
         return Findings(self.settings.waive, *findings)
 
-    def judged(self, *more: Finding) -> "Plan":
+    def with_findings(self, *more: Finding) -> "Plan":
         """Return the plan with `more` findings, or raise `Fault` at an error that is not waived."""
-        findings = self.judge(*self.findings, *more)
+        findings = self.apply_waivers(*self.findings, *more)
         findings.stop_at_errors()
         return replace(self, findings=tuple(findings))
+
+
+@dataclass(frozen=True)
+class PackPlan(Plan):
+    """A GPU pack also has whole Python packages, since their builds for the GPU differ."""
+
+    #: Their files that are not among `files`.
+    package: tuple[PlannedFile, ...] = ()

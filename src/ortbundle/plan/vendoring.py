@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.binary import Binary, read, try_read
-from ortbundle.binary.fingerprint import same_content
+from ortbundle._app.common.manifest import SUPPLIED_BY_END_USER, LeftOut
 from ortbundle.catalog import nvidia, ort, providers, system
-from ortbundle.checks import conflicts
-from ortbundle.closure import Closure, Edge, Library, source_closure
-from ortbundle.findings import Finding, diagnose
+from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.env.source import LibrarySource, SourceFile
+from ortbundle.native.binary import Binary, read, try_read
+from ortbundle.native.binary.fingerprint import same_content
+from ortbundle.native.closure import Closure, Edge, Library, source_closure
+from ortbundle.plan.checks import conflicts
 from ortbundle.plan.consumers import Consumers, LibraryRequest
 from ortbundle.plan.model import Plan, PlannedFile
-from ortbundle.plan.naming import is_named
-from ortbundle.runtime.manifest import SUPPLIED_BY_END_USER, LeftOut
-from ortbundle.sources.source import LibrarySource, SourceFile
+from ortbundle.plan.naming import matches_patterns
 
 
 class Vendoring:
@@ -28,29 +28,29 @@ class Vendoring:
         self.packages: set[str] = set()
         lacking = filter(lacks_a_source, closure.libraries)
         self.left_out = [LeftOut(lib.name, SUPPLIED_BY_END_USER, supplied=True) for lib in lacking]
-        #: Of the files that were found by their names.
+        #: The source of each file that was found by its name.
         self._origins: dict[str, LibrarySource] = {}
         self._seen: set[LibrarySource] = set()
         self._clashes: dict[int | None, dict[str, str]] = defaultdict(dict)
         self._absent: dict[str, tuple[str, str | None]] = {}
-        self._unfit: list[Finding] = []
+        self._provider_findings: list[Finding] = []
         self._add_own(self._provider.path, "the CUDA provider", required=True)
         self._add_closure(closure, required=True)
-        for provider in providers.of_kind("optional"):
+        for provider in providers.list_by_kind("optional"):
             if getattr(app.settings, provider.key):
                 self._add_provider(provider)
         self._add_consumers()
 
-    def applied_to(self, plan: Plan) -> Plan:
+    def add_to(self, plan: Plan) -> Plan:
         plan = replace(plan, files=tuple(self.files.values()), left_out=tuple(self.left_out))
-        return plan.judged(*self._unfit, *self._findings())
+        return plan.with_findings(*self._provider_findings, *self._iter_findings())
 
     def _add_own(self, source: Path, reason: str, place: str = "", required: bool = False) -> None:
         """Add a file that its user opens by path. By default it lies with ONNX Runtime."""
         owner = self._sources.owner(source)
         wheel = owner.source if place and owner else self._environment.gpu_wheel
         place = place or f"onnxruntime/capi/{source.name}"
-        self.files[source.name.lower()] = planned(source, place, wheel, reason, required, False)
+        self.files[source.name.lower()] = plan_file(source, place, wheel, reason, required=required)
 
     def _add_provider(self, provider: providers.Provider) -> None:
         sources, cuda = self._sources, self._cuda
@@ -61,7 +61,8 @@ class Vendoring:
         linked = [need.name for need in read(path).needs if nvidia.is_toolkit_library(need.name)]
         for name in filter(provider.needs, linked):
             if not sources.find(name, cuda):
-                self._unfit.append(conflicts.wrong_major(provider, name, installed, cuda, sources))
+                finding = conflicts.report_wrong_major(provider, name, installed, cuda, sources)
+                self._provider_findings.append(finding)
                 return
         reason = f"the {provider.title} provider"
         self._add_own(path, reason)
@@ -76,19 +77,22 @@ class Vendoring:
         asked: set[str] = set()
         while names := [file.name for key, file in self.files.items() if key not in asked]:
             asked |= set(self.files)
-            self._add_requested((edge for name in names for edge in app.named_by(name)), shipped)
-        for path, source in app.private_copies():
-            ours = self.files.get(source.name.lower())
-            if ours and not same_content(source, ours.source):
-                line = f"{path} differs from {ours.wheel} {ours.version}'s"
+            self._add_requested(
+                (edge for name in names for edge in app.iter_configured_loads(name)), shipped
+            )
+        for path, source in app.find_private_copies():
+            planned_copy = self.files.get(source.name.lower())
+            if planned_copy and not same_content(source, planned_copy.source):
+                line = f"{path} differs from {planned_copy.wheel} {planned_copy.version}'s"
                 self._clashes[None][path] = line
 
-    def _findings(self) -> Iterator[Finding]:
-        windows = self._provider.os == "windows"
+    def _iter_findings(self) -> Iterator[Finding]:
         for cuda, lines in self._clashes.items():
-            yield conflicts.clash(cuda, self._cuda, [*lines.values()], self._environment, windows)
+            yield conflicts.report_name_clash(
+                cuda, self._cuda, [*lines.values()], self._environment
+            )
         if self._absent:
-            yield conflicts.not_vendored(self._absent)
+            yield conflicts.report_not_vendored(self._absent)
         if unknown := [f"{f.name}: {f.reason}" for f in self.files.values() if _is_unknown(f)]:
             message = "ortbundle does not know these libraries, and keeps them"
             fix = "if one opens others by name, say so with --loads IMPORTER=NAME"
@@ -99,16 +103,17 @@ class Vendoring:
     ) -> None:
         roots: dict[int | None, list[Binary]] = defaultdict(list)
         for request in requests:
-            self.packages |= {request.package} - {""}
-            cuda = nvidia.stack_of(request.name).cuda or request.cuda or self._cuda
+            if request.package:
+                self.packages.add(request.package)
+            cuda = nvidia.detect_stack(request.name).cuda or request.cuda or self._cuda
             file = self._sources.find(request.name, cuda)
             if file and (binary := try_read(file.path)):
                 if self._add(file, request.reason, required=False):
                     roots[cuda].append(binary)
             elif request.name.lower() in self._origins:
-                self._clash(request.name, request.reason, cuda)
+                self._record_clash(request.name, request.reason, cuda)
             elif request.name.lower() not in shipped:
-                needed = nvidia.requirement(request.name, nvidia.Stack(cuda))
+                needed = nvidia.find_requirement(request.name, nvidia.Stack(cuda))
                 self._absent.setdefault(request.name, (request.reason, needed))
         for cuda, binaries in roots.items():
             first = [self._provider] if cuda == self._cuda else []
@@ -118,14 +123,16 @@ class Vendoring:
         supplied = {entry.name for entry in self.left_out}
         for library in (*closure.libraries, *closure.needed_roots):
             self.edges[library.name.lower()] += library.needed_by
-            if library.status == "wheel" and library.source_file:
-                self._add(library.source_file, reason_for(library), required and library.required)
+            if library.status == "wheel" and isinstance(library.source_file, SourceFile):
+                reason = describe_reason(library)
+                self._add(library.source_file, reason, required and library.required)
             elif lacks_a_source(library) and library.name not in supplied:
-                self._absent.setdefault(library.name, (reason_for(library), library.requirement))
-        if siblings := list(self._siblings()):
+                reason = describe_reason(library)
+                self._absent.setdefault(library.name, (reason, library.requirement))
+        if siblings := list(self._add_siblings()):
             self._add_closure(source_closure([closure.roots[0], *siblings], self._sources))
 
-    def _siblings(self) -> Iterator[Binary]:
+    def _add_siblings(self) -> Iterator[Binary]:
         """Add what came in a needed wheel of NVIDIA's with no known edge to it. Unknown means keep.
 
         Only the parts of a catalogued component are loaded ahead. Others, such as the plug-ins of
@@ -134,23 +141,24 @@ class Vendoring:
         wheels = dict.fromkeys(self._origins.values())
         for wheel in (wheel for wheel in wheels if wheel.is_nvidias and wheel not in self._seen):
             self._seen.add(wheel)
-            catalogued = any(nvidia.component_of(file.name) for file in wheel.libraries)
+            catalogued = any(nvidia.find_component(file.name) for file in wheel.libraries)
             for file in wheel.libraries:
                 if file.name.lower() in self.files:
                     continue
                 unused = nvidia.why_unused(file.name)
-                if unused and not is_named(file.name, self._app.settings.keep):
+                if unused and not matches_patterns(file.name, self._app.settings.keep):
                     self.left_out.append(LeftOut(file.name, unused))
                 elif binary := try_read(file.path):
                     reason = "named in the keep setting" if unused else f"part of {wheel.name}"
                     self._add(file, reason, required=False, preload=catalogued)
-                    yield from [binary] if catalogued else []
+                    if catalogued:
+                        yield binary
 
     def _add(self, file: SourceFile, reason: str, required: bool, preload: bool = True) -> bool:
         """Return whether the file is new among those that are loaded."""
         key = file.name.lower()
         if (earlier := self._origins.get(key)) and earlier.cuda != file.source.cuda:
-            self._clash(file.name, reason, file.source.cuda)
+            self._record_clash(file.name, reason, file.source.cuda)
             return False
         preload = preload and not ort.is_own_file(file.name)
         if known := self.files.get(key):
@@ -161,16 +169,24 @@ class Vendoring:
         self._origins[key] = file.source
         self.left_out = [entry for entry in self.left_out if entry.name != file.name]
         place = str(file.place)
-        self.files[key] = planned(file.path, place, file.source, reason, required, preload)
+        self.files[key] = plan_file(
+            file.path, place, file.source, reason, required=required, preload=preload
+        )
         return True
 
-    def _clash(self, name: str, reason: str, cuda: int | None) -> None:
+    def _record_clash(self, name: str, reason: str, cuda: int | None) -> None:
         line = f"{name} is {reason}, and the bundle's is that of {self._origins[name.lower()]}"
         self._clashes[cuda].setdefault(name, line)
 
 
-def planned(
-    path: Path, place: str, origin: LibrarySource | None, reason: str, required: bool, preload: bool
+def plan_file(
+    path: Path,
+    place: str,
+    origin: LibrarySource | None,
+    reason: str,
+    *,
+    required: bool,
+    preload: bool = False,
 ) -> PlannedFile:
     wheel, version = (origin.name, origin.version) if origin else ("", "")
     size = path.stat().st_size
@@ -178,11 +194,11 @@ def planned(
 
 
 def _is_unknown(file: PlannedFile) -> bool:
-    """The parts of other users' wheels, such as NCCL, are no news."""
+    """Say whether to warn of a library. Those of other packages, such as NCCL, are expected."""
     known = nvidia.identify(file.name) or nvidia.why_unused(file.name)
     expected = nvidia.is_tensorrt(file.name) or file.name.lower() == nvidia.ZLIB_FOR_CUDNN
-    ours = file.required or nvidia.component_of(file.name) == "cudnn"
-    return file.preload and ours and not known and not expected
+    for_onnxruntime = file.required or nvidia.find_component(file.name) == "cudnn"
+    return file.preload and for_onnxruntime and not known and not expected
 
 
 def lacks_a_source(library: Library) -> bool:
@@ -190,13 +206,13 @@ def lacks_a_source(library: Library) -> bool:
     return library.is_lacking and not system.is_msvc_runtime(library.name)
 
 
-def reason_for(library: Library) -> str:
+def describe_reason(library: Library) -> str:
     edge = min(library.needed_by, key=lambda edge: not edge.required)
-    importer = "the provider" if providers.of_file(edge.library, "toolkit") else edge.library
+    importer = "the provider" if providers.find_by_file(edge.library, "toolkit") else edge.library
     return f"{'loaded by name' if edge.how == 'by-name' else edge.how} by {importer}"
 
 
-def dependencies_first(binaries: dict[str, Binary]) -> list[str]:
+def sort_dependencies_first(binaries: dict[str, Binary]) -> list[str]:
     """Order by the import tables alone: by-name loads happen later, when all is in place."""
     order: list[str] = []
     seen = set()

@@ -1,19 +1,17 @@
-"""The part of ortbundle that runs inside the user's app. It uses the standard library only.
+"""The public functions for an app. Their code is in `ortbundle._app`.
 
-An app needs none of this: the runtime hook starts it. All of it is safe to call outside a bundle.
-
-Every start of the app pays for the imports at the top of these modules. So what only a request for
-CUDA needs is imported where it is used.
+An app needs none of them, since the runtime starts by itself. All are safe to call outside a
+bundle. Most are imported at their first use, so that importing this module costs little.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from ortbundle.runtime.libraries import activate
+from ortbundle._app.boot.libraries import activate
 
 if TYPE_CHECKING:
-    from ortbundle.runtime.fallback import CudaUnavailable, on_cpu_fallback
-    from ortbundle.runtime.offer import gpu_pack, install_gpu_pack
-    from ortbundle.runtime.trials import execution_providers
+    from ortbundle._app.offer import gpu_pack, install_gpu_pack
+    from ortbundle._app.ort.fallback import CudaUnavailable, on_cpu_fallback
+    from ortbundle._app.ort.trials import execution_providers
 
 __all__ = [
     "CudaUnavailable",
@@ -29,9 +27,11 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from ortbundle.runtime import fallback, offer, trials
+    from ortbundle._app import offer
+    from ortbundle._app.ort import fallback, trials
 
-    return next(getattr(home, name) for home in (offer, trials, fallback) if hasattr(home, name))
+    modules = (offer, trials, fallback)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def status() -> dict[str, Any]:
@@ -39,6 +39,6 @@ def status() -> dict[str, Any]:
 
     It loads no library of the bundle, but it does initialise the driver: fork before, not after.
     """
-    from ortbundle.runtime.report import facts
+    from ortbundle._app.doctor.report import make_report
 
-    return facts()
+    return make_report()

@@ -12,30 +12,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ortbundle.binary import try_read
+from ortbundle._app.common import host, telemetry
 from ortbundle.catalog import providers, system
-from ortbundle.runtime import host
-from ortbundle.verify import stand_in
+from ortbundle.native.binary import try_read
+from ortbundle.verify import driver_stand_in
 
 _LOG_BYTES, _MAX_LOG_BYTES = 32_000, 256 << 20
-# What a process cannot start without, and which GPUs this user may use.
+# The variables that a process needs to start, and those that choose which GPUs it may use.
 _INHERITED = ("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-_CHOOSE_A_DEVICE = [name for provider in providers.PROVIDERS for name in provider.variables]
+_DEVICE_VARIABLES = [name for provider in providers.PROVIDERS for name in provider.variables]
+# The variables that an app needs to open a window, and the user's language.
+_DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "LANG", "LC_ALL")
 _SCRATCH = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA")
 
 
 @dataclass(frozen=True)
-class Run:
+class ProbeResult:
     answer: dict[str, Any]
-    #: How it ended, where that was before its last step.
+    #: How the program ended, if that was before its last step. Otherwise empty.
     failure: str
     #: The last lines that it printed.
     log: tuple[str, ...]
-    #: What to do about `failure`, where the way of ending tells.
+    #: A fix for `failure`, if the way that the program ended suggests one.
     advice: str = ""
 
 
-class Ending(NamedTuple):
+class ProcessResult(NamedTuple):
     #: None where it did not start, or was stopped.
     status: int | None
     how: str
@@ -50,18 +52,23 @@ def run_probe(
     scratch: Path,
     folders: Sequence[Path],
     timeout: float,
-) -> Run:
+    variables: dict[str, str] | None = None,
+) -> ProbeResult:
     (scratch / "request.json").write_text(json.dumps(request), encoding="utf-8")
-    ending = run([*command, str(scratch)], scratch, scratch, scrubbed(scratch, folders), timeout)
+    env = (variables or {}) | make_clean_env(scratch, folders)
+    ending = run([*command, str(scratch)], scratch, scratch, env, timeout)
     answer: dict[str, Any] = {"step": "start"}
     with contextlib.suppress(OSError, ValueError, TypeError):
         answer |= json.loads((scratch / "answer.json").read_bytes())
     failure = "" if answer["step"] is None else f"{ending.how}, at the step '{answer['step']}'"
-    return Run(answer, failure, ending.log[-6:], ending.advice)
+    return ProbeResult(answer, failure, ending.log[-6:], ending.advice)
 
 
-def _driver_on_the_path(scratch: Path) -> list[Path]:
-    """Containers and NixOS put the driver on LD_LIBRARY_PATH. Only its own files are taken over."""
+def _link_driver_libraries(scratch: Path) -> list[Path]:
+    """Link the driver's libraries into a folder of their own, if they are on LD_LIBRARY_PATH.
+
+    Containers and NixOS provide the driver in that way. The other libraries there must stay hidden.
+    """
     entries = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     home = next(filter(_has_driver, map(Path, entries)), None)
     if home is None or host.OS != "linux":
@@ -75,20 +82,20 @@ def _driver_on_the_path(scratch: Path) -> list[Path]:
 
 
 def _has_driver(folder: Path) -> bool:
-    """A toolkit's stub is only for linking, and the loader passes over a 32-bit driver."""
-    found = try_read(folder / stand_in.NAME)
+    """Ignore a toolkit's stub, which is only for linking, and a driver for another machine."""
+    found = try_read(folder / driver_stand_in.NAME)
     return found is not None and found.runs_here and found.path.resolve().parent.name != "stubs"
 
 
-def scrubbed(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:
+def make_clean_env(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:
     env = {
-        name: os.environ[name] for name in (*_INHERITED, *_CHOOSE_A_DEVICE) if name in os.environ
+        name: os.environ[name] for name in (*_INHERITED, *_DEVICE_VARIABLES) if name in os.environ
     }
     env |= dict.fromkeys(_SCRATCH, str(scratch))
     # Windows would not start a program that asks for an administrator, as with `uac_admin`.
     env["__COMPAT_LAYER"] = "RunAsInvoker"
-    env["ORT_DISABLE_TELEMETRY"] = "1"
-    search = [str(folder) for folder in (*folders, *_driver_on_the_path(scratch))]
+    env[telemetry.VARIABLE] = "1"
+    search = [str(folder) for folder in (*folders, *_link_driver_libraries(scratch))]
     if host.OS == "windows":
         system32 = os.path.join(env.get("SYSTEMROOT", ""), "System32")
         env["PATH"] = os.pathsep.join([*search, system32])
@@ -97,9 +104,15 @@ def scrubbed(scratch: Path, folders: Sequence[Path]) -> dict[str, str]:
     return env
 
 
+def get_desktop_variables() -> dict[str, str]:
+    """Return the variables that an app's own code needs. `make_clean_env` overrides them."""
+    inherited = {name: os.environ[name] for name in _DESKTOP if name in os.environ}
+    return {"PATH": os.defpath} | inherited
+
+
 def run(
     command: list[str], cwd: Path, scratch: Path, env: dict[str, str], timeout: float
-) -> Ending:
+) -> ProcessResult:
     with (scratch / "log").open("w+b") as log:
         try:
             child = subprocess.Popen(
@@ -112,34 +125,34 @@ def run(
                 start_new_session=True,
             )
         except OSError as error:
-            advice = "let it be executed, and copy the bundle with a tool that keeps modes"
-            denied = error.errno == errno.EACCES
-            return Ending(None, f"it cannot be started ({error.strerror})", advice * denied)
+            advice = "make it executable, and copy the bundle with a tool that keeps modes"
+            advice = advice if error.errno == errno.EACCES else ""
+            return ProcessResult(None, f"it cannot be started ({error.strerror})", advice)
         try:
             ending = _wait(child, log.fileno(), timeout)
         finally:
-            _end(child)
+            _kill_process_tree(child)
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
         # On Windows, ONNX Runtime logs in UTF-16 between Python's narrow lines.
         lines = log.read().replace(b"\0", b"").decode(errors="replace").splitlines()
     return ending._replace(log=tuple(line for line in lines if line.strip()))
 
 
-def _wait(child: "subprocess.Popen[bytes]", log: int, timeout: float) -> Ending:
+def _wait(child: "subprocess.Popen[bytes]", log: int, timeout: float) -> ProcessResult:
     deadline = time.monotonic() + timeout
     while (left := deadline - time.monotonic()) > 0:
         if os.fstat(log).st_size > _MAX_LOG_BYTES:
-            return Ending(None, f"it was stopped after {_MAX_LOG_BYTES >> 20} MiB of output")
+            return ProcessResult(None, f"it was stopped after {_MAX_LOG_BYTES >> 20} MiB of output")
         with contextlib.suppress(subprocess.TimeoutExpired):
             status = child.wait(min(left, 0.2))
             how = f"died of signal {-status}" if status < 0 else f"exited with status {status}"
-            return Ending(status, f"it {how}")
+            return ProcessResult(status, f"it {how}")
     advice = "on a slow machine, run 'ortbundle verify' with a longer --timeout"
-    return Ending(None, f"it was stopped after {timeout:g} s", advice)
+    return ProcessResult(None, f"it was stopped after {timeout:g} s", advice)
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """End what it has started too: workers, or the second process of a one-file program."""
+def _kill_process_tree(child: "subprocess.Popen[bytes]") -> None:
+    """Kill the child and all it started, such as workers or a one-file program's second process."""
     running = child.returncode is None
     if host.OS == "windows":
         with contextlib.suppress(OSError):
@@ -147,15 +160,15 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
                 command = ["taskkill", "/F", "/T", "/PID", str(child.pid)]
                 subprocess.run(command, capture_output=True)
     elif hasattr(os, "killpg") and hasattr(signal, "SIGKILL"):
-        # One that has left the group leads a group of its own.
-        for leader in (child.pid, *(_descendants(child.pid) if running else ())):
+        # A descendant that has left the child's process group leads a group of its own.
+        for leader in (child.pid, *(_list_descendants(child.pid) if running else ())):
             with contextlib.suppress(OSError):
                 os.killpg(leader, signal.SIGKILL)
     child.kill()
     child.wait()
 
 
-def _descendants(root: int) -> Iterator[int]:
+def _list_descendants(root: int) -> Iterator[int]:
     children: dict[int, list[int]] = {}
     for status in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):

@@ -6,79 +6,88 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ortbundle.backends.folder.startup_files import launcher_of, may_run
-from ortbundle.binary import Binary
-from ortbundle.binary.fingerprint import same_content
-from ortbundle.bundle.integrity import VENDOR
+from ortbundle._app.common.stored import list_folder
+from ortbundle._app.common.text import first_few, format_megabytes
+from ortbundle.bundle.files import get_launcher_path, is_executable
+from ortbundle.bundle.integrity import RUN_VENDOR
 from ortbundle.bundle.model import Bundle
 from ortbundle.catalog import nvidia, ort, providers, system
-from ortbundle.checks.dependencies import check_dependencies
-from ortbundle.checks.portability import unguarded_crash
-from ortbundle.closure import Closure, Library, Scope, walk
-from ortbundle.findings import Finding, diagnose, spelled
+from ortbundle.diagnostics.findings import Finding, diagnose, format_remedies
+from ortbundle.env.uv_project import format_lasting_remedy
+from ortbundle.native.binary import Binary
+from ortbundle.native.binary.fingerprint import same_content
+from ortbundle.native.closure import Closure, Library, Scope, walk
+from ortbundle.native.closure.model import FAILING
+from ortbundle.plan.checks import msvc
+from ortbundle.plan.checks.app_binaries import check_app_binaries
+from ortbundle.plan.checks.dependencies import check_dependencies
+from ortbundle.plan.checks.portability import check_crash_without_driver
 from ortbundle.plan.layouts import PyInstallerLayout
-from ortbundle.runtime.text import first_few, megabytes
-from ortbundle.sources.uv_project import lasting
 
 
-def closure_of(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> Closure:
+def walk_bundle(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> Closure:
     """Walk as the end user's loader would, with nothing of this machine but `folders`."""
     search = replace(bundle.search(folders), host=False)
     if bundle.layout is not PyInstallerLayout and provider.os == "linux":
         # Other freezers put the system's C++ library and the like wherever they please.
         copies = (binary.path for binary in bundle.binaries if system.is_system(binary.path.name))
         search = replace(search, loaded=(*search.loaded, *copies))
-    theirs = {bundle.contents / path for row in bundle.manifest.providers for path in row.files}
-    others = (binary for binary in bundle.binaries if binary.path in theirs)
-    roots = [bundle.layout.as_loaded(bundle, b) for b in (provider, *bundle.runtimes, *others)]
+    provider_files = {
+        bundle.contents / path for row in bundle.manifest.providers for path in row.files
+    }
+    others = (binary for binary in bundle.binaries if binary.path in provider_files)
+    roots = [
+        bundle.layout.add_inherited_rpath(bundle, b) for b in (provider, *bundle.runtimes, *others)
+    ]
     return walk(roots, Scope(search))
 
 
-def no_provider(bundle: Bundle) -> Finding:
-    astray = [
+def report_missing_provider(bundle: Bundle) -> Finding:
+    misplaced = [
         f"{bundle.name(binary.path)} is not beside ONNX Runtime, which looks nowhere else"
         for binary in bundle.binaries
-        if providers.of_file(binary.path.name, "toolkit")
+        if providers.find_by_file(binary.path.name, "toolkit")
     ]
     message = "the bundle has no usable onnxruntime_providers_cuda, so the app would run on the CPU"
     rebuild = "build it with ortbundle, from an environment that 'ortbundle doctor' passes"
-    fix = rebuild if bundle.layout is PyInstallerLayout else VENDOR
-    details = (*bundle.unreadable("providers_cuda"), *astray)
+    fix = rebuild if bundle.layout is PyInstallerLayout else RUN_VENDOR
+    details = (*bundle.unreadable("providers_cuda"), *misplaced)
     return diagnose("no-cuda-provider", message, fix, details)
 
 
-def cannot_start(bundle: Bundle) -> Iterator[Finding]:
-    # The walk takes the launchers' folders for granted, and that holds only if each can start.
+def check_can_start(bundle: Bundle) -> Iterator[Finding]:
+    # The closure assumes the search path that the launchers set, so each launcher must be usable.
     lines, programs = [], bundle.programs if bundle.manifest.launcher_path else ()
-    for launcher in (launcher_of(program.path) for program in programs):
+    for launcher in (get_launcher_path(program.path) for program in programs):
         if not os.path.isfile(launcher):
             lines.append(f"{bundle.name(launcher)} is missing")
-        elif not may_run(launcher):
+        elif not is_executable(launcher):
             lines.append(f"{bundle.name(launcher)} is not executable")
     if lines:
         message = "a program finds the libraries only through its launcher, and has none that runs"
-        yield diagnose("launcher-unusable", message, VENDOR, lines)
+        yield diagnose("launcher-unusable", message, RUN_VENDOR, lines)
     if not bundle.runtimes:
         message = "the bundle has no usable ONNX Runtime"
         fix = "unpack or build the bundle again"
         yield diagnose("no-onnxruntime", message, fix, bundle.unreadable("onnxruntime"))
     if bundle.provider and not bundle.manifest.probe:
-        yield from unguarded_crash(bundle.binaries)
+        yield from check_crash_without_driver(bundle.binaries)
 
 
-def judge(
+def check_closure(
     bundle: Bundle, closure: Closure, reported: Mapping[str, Finding], waived: Collection[str]
 ) -> Iterator[Finding]:
-    """`reported` are the findings that files have already, by their paths in lower case.
+    """Report the libraries of the closure that are missing, unusable or in the wrong place.
 
-    What only such a file asks for is an effect of its fault, unless that is `waived`.
+    `reported` maps the lower-case paths of damaged files to their findings. A library that only
+    such files need is not reported again, unless their finding is `waived`.
     """
     names = {path.rpartition("/")[2] for path in reported}
     accepted = (path for path, finding in reported.items() if finding.code in waived)
     at_fault = names - {path.rpartition("/")[2] for path in accepted}
     supplied = {entry.name for entry in bundle.manifest.left_out if entry.trimmed or entry.supplied}
     frozen = bundle.layout is PyInstallerLayout
-    stranded: dict[str, Path] = {}
+    unreachable: dict[str, Path] = {}
     rest = []
     for library in closure.libraries:
         copies = [b.path for b in bundle.binaries if b.path.name.lower() == library.name.lower()]
@@ -88,38 +97,41 @@ def judge(
         if library.status == "missing" and library.name in supplied:
             continue
         if library.status == "missing" and copies:
-            stranded |= {library.name: copies[0]} if library.required else {}
+            if library.required:
+                unreachable[library.name] = copies[0]
             continue
         rest.append(library)
         if library.status == "found":
-            yield from _provenance(bundle, library, copies)
+            yield from _check_library_origin(bundle, library, copies)
 
     if stand_ins := [file.path for file in bundle.manifest.files if file.stand_in]:
         message = "these are not NVIDIA's libraries but stand-ins, which can only return an error"
         fix = "if the app loads one by its name, build or vendor with --keep NAME or --no-stand-ins"
         yield diagnose("stand-ins", message, fix, stand_ins)
-    if stranded:
+    if unreachable:
         yield diagnose(
             "not-on-search-path",
-            f"the bundle has {', '.join(stranded)}, but not where the loader looks",
+            f"the bundle has {', '.join(unreachable)}, but not where the loader looks",
             "build with ortbundle installed, whose runtime hook loads each by its full path"
             if frozen
-            else VENDOR,
-            tuple(map(bundle.name, stranded.values())),
+            else RUN_VENDOR,
+            tuple(map(bundle.name, unreachable.values())),
             "if the app loads them itself, as preload_dlls() does, verify with --path FOLDER",
         )
     for finding in check_dependencies(closure, only=rest):
         if finding.code == "library-missing" and not frozen:
-            finding = spelled(finding, lambda remedy: lasting(replace(remedy, then=VENDOR)))
-        # The notes are about this machine's driver and about parts that only some releases have.
+            finding = format_remedies(
+                finding, lambda remedy: format_lasting_remedy(replace(remedy, then=RUN_VENDOR))
+            )
+        # Skip the notes, which are about this machine's driver and about optional parts of cuDNN.
         if finding.severity != "note":
-            yield spelled(finding, lasting)
+            yield format_remedies(finding, format_lasting_remedy)
 
 
-def lacked_by_app(
+def check_links_to_onnxruntime(
     bundle: Bundle, folders: tuple[Path, ...], reported: Collection[str]
 ) -> Iterator[Finding]:
-    """Look at what the app's own binaries, such as custom operators, link of ONNX Runtime."""
+    """Check that the app's binaries, such as custom operators, find the ONNX Runtime they link."""
     own = (binary for binary in bundle.binaries if not ort.is_own_file(binary.path.name))
     users = [binary for binary in own if any(ort.is_own_file(need.name) for need in binary.needs)]
     # A package may load a copy by its path first, which no walk can see.
@@ -141,7 +153,33 @@ def lacked_by_app(
         yield diagnose("not-vendored", message, fix, first_few(lines), other, severity="error")
 
 
-def _provenance(bundle: Bundle, library: Library, copies: list[Path]) -> Iterator[Finding]:
+def check_rest_of_app(
+    bundle: Bundle, closure: Closure, folders: tuple[Path, ...], reported: Collection[str]
+) -> Iterator[Finding]:
+    """Check the binaries outside ONNX Runtime's `closure`. `reported` are the damaged files."""
+    platform = closure.roots[0].os, closure.roots[0].machine
+    binaries = {bundle.name(b.path): b for b in bundle.binaries if (b.os, b.machine) == platform}
+    known = [library.name for library in closure.libraries if library.status in FAILING]
+    known += [entry.name for entry in bundle.manifest.left_out if entry.trimmed or entry.supplied]
+    known += [path.rpartition("/")[2] for path in reported]
+    known += [name for folder in folders for name in list_folder(folder)]
+    # The closure covers the vendored files, and ONNX Runtime's other providers are optional.
+    skipped = {file.path for file in bundle.manifest.files}
+    skipped |= {path for path, b in binaries.items() if ort.is_own_file(b.path.name)}
+    binaries_to_check = {
+        path: replace(binary, needs=()) if path in skipped else binary
+        for path, binary in binaries.items()
+    }
+    frozen = bundle.layout is PyInstallerLayout
+    names = {name.lower() for name in known}
+    yield from check_app_binaries(bundle.contents, binaries_to_check, names, frozen=frozen)
+    if frozen:
+        yield from msvc.check_copies(binaries)
+
+
+def _check_library_origin(
+    bundle: Bundle, library: Library, copies: list[Path]
+) -> Iterator[Finding]:
     path = library.path
     if path is None or not nvidia.is_toolkit_library(library.name):
         return
@@ -158,8 +196,8 @@ def _provenance(bundle: Bundle, library: Library, copies: list[Path]) -> Iterato
             )
 
 
-def is_whole(bundle: Bundle, closure: Closure) -> bool:
-    """Only what is loaded by name can be done without."""
+def is_complete(bundle: Bundle, closure: Closure) -> bool:
+    """Say whether every required library is there, except trimmed ones that are loaded by name."""
     trimmed = {entry.name for entry in bundle.manifest.left_out if entry.trimmed}
     return not any(
         library.name not in trimmed or any(edge.how != "by-name" for edge in library.needed_by)
@@ -168,7 +206,7 @@ def is_whole(bundle: Bundle, closure: Closure) -> bool:
     )
 
 
-def unwanted(bundle: Bundle) -> Iterator[Finding]:
+def check_unwanted_libraries(bundle: Bundle) -> Iterator[Finding]:
     if drivers := [b.path for b in bundle.binaries if system.is_driver(b.path.name)]:
         yield diagnose(
             "driver-bundled",
@@ -180,11 +218,11 @@ def unwanted(bundle: Bundle) -> Iterator[Finding]:
     for binary in bundle.binaries:
         if nvidia.is_toolkit_library(binary.path.name):
             copies[(binary.soname or binary.path.name).lower(), binary.size].append(binary.path)
-    if doubled := {key: paths for key, paths in copies.items() if len(paths) > 1}:
-        wasted = sum(size * (len(paths) - 1) for (_, size), paths in doubled.items())
+    if duplicates := {key: paths for key, paths in copies.items() if len(paths) > 1}:
+        wasted = sum(size * (len(paths) - 1) for (_, size), paths in duplicates.items())
         yield diagnose(
             "duplicate-library",
-            f"{megabytes(wasted)} of libraries are in the bundle more than once",
+            f"{format_megabytes(wasted)} of libraries are in the bundle more than once",
             "build with 'ortbundle build', and copy the result with a tool that keeps links",
-            tuple(", ".join(map(bundle.name, paths)) for paths in doubled.values()),
+            tuple(", ".join(map(bundle.name, paths)) for paths in duplicates.values()),
         )

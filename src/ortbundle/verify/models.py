@@ -1,4 +1,4 @@
-"""The models of `--model` and their inputs: what can be said of them without a GPU."""
+"""Check the models of `--model` and their inputs, as far as that needs no GPU."""
 
 import contextlib
 import math
@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ortbundle.binary.onnx import external_files
-from ortbundle.checks.operators import operators_of
-from ortbundle.findings import BadInput, Finding, diagnose
-from ortbundle.runtime import onnx
-from ortbundle.runtime.compute import MAX_ELEMENTS
-from ortbundle.runtime.manifest import Manifest
-from ortbundle.runtime.stored import stays_inside
-from ortbundle.runtime.text import listed
-from ortbundle.runtime.trimmed import Trimmed
+from ortbundle._app.common import onnx
+from ortbundle._app.common.left_out import check_model
+from ortbundle._app.common.manifest import Manifest
+from ortbundle._app.common.probing import MAX_ELEMENTS
+from ortbundle._app.common.stored import stays_inside
+from ortbundle._app.common.text import join_first_few
+from ortbundle.diagnostics.findings import BadInput, Finding, diagnose
+from ortbundle.native.binary.onnx import list_external_files
+from ortbundle.plan.checks.operators import read_model_operators
 
 #: The fields of onnx.proto that lead to the names of a model's inputs, and of their dimensions.
 _INPUT_NAMES, _DIMENSION_NAMES = (7, 11, 1), (7, 11, 2, 1, 2, 1, 2)
@@ -26,24 +26,29 @@ _PLAIN_ARRAY = re.compile(rb"(?s)\x93NUMPY.{4,6}\{'descr': '[<>|=][biufcSU]\d+'"
 _SAVE = "write it with numpy.savez(FILE, NAME=array, ...)"
 
 
-def given(model: Path, files: Sequence[Path], shapes: Sequence[str]) -> dict[str, Any]:
-    """Return what the probe is told of `--inputs` and `--shape`, or raise `BadInput`."""
+def parse_inputs(model: Path, files: Sequence[Path], shapes: Sequence[str]) -> dict[str, Any]:
+    """Turn `--inputs` and `--shape` into the probe's request, or raise `BadInput`."""
     if len(files) > 1:
         raise BadInput(f"{model} has two --inputs; repeat --model before each")
-    inputs, dimensions = _names(model, _INPUT_NAMES), _names(model, _DIMENSION_NAMES)
-    arrays = [name for file in files for name in _arrays(file)]
-    sizes = dict(map(_shape, shapes))
+    inputs, dimensions = _read_names(model, _INPUT_NAMES), _read_names(model, _DIMENSION_NAMES)
+    arrays = [name for file in files for name in _list_arrays(file)]
+    sizes = dict(map(_parse_shape, shapes))
     for name in (*arrays, *sizes):
         if name in arrays and name in sizes:
             raise BadInput(f"both --inputs and --shape give {name}; keep one")
-        if inputs and name not in (*inputs, *(dimensions if len(sizes.get(name, ())) == 1 else ())):
-            free = f", and free dimensions {listed(dimensions)}" if dimensions and sizes else ""
-            raise BadInput(f"{model} has no input {name}; it has {listed(inputs)}{free}")
+        is_dimension = name in dimensions and len(sizes.get(name, ())) == 1
+        if inputs and name not in inputs and not is_dimension:
+            free = (
+                f", and free dimensions {join_first_few(dimensions)}"
+                if dimensions and sizes
+                else ""
+            )
+            raise BadInput(f"{model} has no input {name}; it has {join_first_few(inputs)}{free}")
     parts = {"arrays": files and str(files[0].absolute()), "shapes": sizes}
     return {key: value for key, value in parts.items() if value}
 
 
-def _shape(text: str) -> tuple[str, list[int]]:
+def _parse_shape(text: str) -> tuple[str, list[int]]:
     match = re.fullmatch(r"(.+)=([0-9]{1,9}(?:[x,][0-9]{1,9}){0,31})", text)
     if match is None:
         raise BadInput(f"--shape takes images=1x3x224x224 or batch=4, for example, not {text!r}")
@@ -53,7 +58,7 @@ def _shape(text: str) -> tuple[str, list[int]]:
     return match[1], shape
 
 
-def _arrays(path: Path) -> list[str]:
+def _list_arrays(path: Path) -> list[str]:
     """Return the names in an `.npz` file, without NumPy, which only the bundle is sure to have."""
     if not path.is_file():
         raise BadInput(f"--inputs {path} is not a file")
@@ -71,9 +76,9 @@ def _arrays(path: Path) -> list[str]:
     return [name.removesuffix(".npy") for name in names]
 
 
-def _names(model: Path, route: tuple[int, ...]) -> list[str]:
-    """Return nothing for a model that cannot be read so. ONNX Runtime then judges the names."""
-    with contextlib.suppress(OSError, onnx.Damaged), model.open("rb") as file:
+def _read_names(model: Path, route: tuple[int, ...]) -> list[str]:
+    """Return the names at this path of protobuf fields, or none if the model is unreadable."""
+    with contextlib.suppress(OSError, onnx.DamagedModel), model.open("rb") as file:
         reader, spans = onnx.Reader(file), [(0, model.stat().st_size)]
         for step in ((number, onnx.BYTES) for number in route[:-1]):
             fields = (field for span in spans for field in reader.fields(*span))
@@ -83,20 +88,19 @@ def _names(model: Path, route: tuple[int, ...]) -> list[str]:
     return []
 
 
-def refuse_unreadable(models: Sequence[Path]) -> None:
+def require_readable(models: Sequence[Path]) -> None:
     """Raise `BadInput` for a file that is no model, or that lacks its weights."""
-    operators_of([str(model) for model in models])
+    read_model_operators([str(model) for model in models])
     for model in models:
-        for name in filter(stays_inside, external_files(model)):
+        for name in filter(stays_inside, list_external_files(model)):
             if not os.path.isfile(model.parent / name):
                 raise BadInput(f"{model} keeps its weights in {name}; put that file beside it")
 
 
-def refused(models: Sequence[Path], manifest: Manifest) -> Iterator[Finding]:
-    """Ask the code that the app itself will ask."""
-    trimmed = Trimmed(manifest.left_out)
+def check_left_out_libraries(models: Sequence[Path], manifest: Manifest) -> Iterator[Finding]:
+    """Report models that need a library that was left out, using the app's own check."""
     for model in models:
-        if problem := trimmed.problem(str(model)):
+        if problem := check_model(str(model), manifest.left_out):
             yield diagnose(
                 "model-needs-left-out",
                 f"the bundle cannot run {model.name} on the GPU",

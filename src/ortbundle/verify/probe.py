@@ -1,4 +1,4 @@
-"""The load and compute levels: put questions to the probe, and judge its answers."""
+"""The load and compute levels: run the probe inside the app, and check its answers."""
 
 import os
 import re
@@ -10,16 +10,16 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ortbundle.binary import Binary
 from ortbundle.bundle.gpu_packs import PackBundle
 from ortbundle.bundle.model import Bundle
 from ortbundle.catalog import consumers, nvidia
 from ortbundle.catalog.providers import SHARED
-from ortbundle.closure import Closure
-from ortbundle.codes import Severity
-from ortbundle.findings import Finding, diagnose
-from ortbundle.verify import stand_in
-from ortbundle.verify.child import Run, run_probe
+from ortbundle.diagnostics.codes import Severity
+from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.native.binary import Binary
+from ortbundle.native.closure import Closure
+from ortbundle.verify import driver_stand_in
+from ortbundle.verify.child import ProbeResult, run_probe
 
 OWN_MODEL = Path(__file__).with_name("conv_matmul.onnx")
 #: For a bundle that was built without cuDNN.
@@ -37,10 +37,12 @@ class Probe:
 
     def run(
         self, program: Path, models: Sequence[Path], given: Sequence[object], timeout: float
-    ) -> Run:
+    ) -> ProbeResult:
         manifest = self.bundle.manifest
-        drivers = [str(path) for path in stand_in.write(self.scratch, self.closure.roots)]
-        for_cuda = any(need.name == stand_in.NAME for need in self.closure.roots[0].needs)
+        drivers = [
+            str(path) for path in driver_stand_in.write_stand_ins(self.scratch, self.closure.roots)
+        ]
+        for_cuda = any(need.name == driver_stand_in.NAME for need in self.closure.roots[0].needs)
         names = [
             library.name
             for library in self.closure.libraries
@@ -52,10 +54,10 @@ class Probe:
         without_conv = any("Conv" in entry.operators for entry in manifest.left_out)
         own = OWN_MODEL_WITHOUT_CONV if without_conv else OWN_MODEL
         request: dict[str, object] = {
-            "stand_in": str(self.scratch / stand_in.NAME) if for_cuda and drivers else None,
+            "stand_in": str(self.scratch / driver_stand_in.NAME) if for_cuda and drivers else None,
             "stand_ins": drivers,
             "names": names,
-            "imports": list(filter(consumers.of_package, manifest.activate_before)),
+            "imports": list(filter(consumers.find_by_package, manifest.activate_before)),
             "models": [str(model) for model in (own, *models)],
             "given": [{}, *given],
             "pack": str(self.bundle.contents) if isinstance(self.bundle, PackBundle) else "",
@@ -63,7 +65,7 @@ class Probe:
         command = [str(program), *self.bundle.layout.probe]
         return run_probe(command, request, self.scratch, self.folders, timeout)
 
-    def judge_load(self, run: Run) -> Iterator[Finding]:
+    def check_load(self, run: ProbeResult) -> Iterator[Finding]:
         answer = run.answer
         if outside := [path for path in answer.get("outside", ()) if not self._is_supplied(path)]:
             yield diagnose(
@@ -91,11 +93,12 @@ class Probe:
         failures += [f"ONNX Runtime cannot load {row['title']}: {row['error']}" for row in others]
         provider = answer.get("provider")
         if provider and not provider["tried"]:
-            failures += self._unresolved(self.closure.roots[0])
+            failures += self._list_unresolved_symbols(self.closure.roots[0])
         elif provider and not provider["loaded"]:
             failures += ["ONNX Runtime cannot load the CUDA provider:", *run.log]
         if failures:
             yield diagnose("load-failed", "the bundle does not load", _REBUILD, failures)
+        yield from check_patches(run)
 
     def _is_supplied(self, path: str) -> bool:
         """Say whether a library that the bundle does not have came from a `--path` folder."""
@@ -103,14 +106,15 @@ class Probe:
         bundled = os.path.basename(path).lower().startswith(own)
         return not bundled and any(Path(path).is_relative_to(folder) for folder in self.folders)
 
-    def _unresolved(self, provider: Binary) -> list[str]:
+    def _list_unresolved_symbols(self, provider: Binary) -> list[str]:
         """Have glibc bind the provider's symbols without its initialiser, which would crash.
 
         On Windows, the closure level has compared every import with the exports already.
         """
         if provider.os != "linux":
             return []
-        # LD_LIBRARY_PATH cannot spell every folder, so the libraries are gathered under plain ones.
+        # LD_LIBRARY_PATH cannot hold a folder with `:` or `;` in its name, so use links with plain
+        # names.
         scratch, search = self.scratch, ["gathered"]
         (scratch / "gathered").mkdir()
         for path in (self.bundle.contents / file.path for file in self.bundle.manifest.files):
@@ -132,19 +136,27 @@ class Probe:
         return bad[:10]
 
 
-def why_not_computed(run: Run) -> str:
-    """Return nothing where some provider has found a GPU that it should serve."""
+def check_patches(run: ProbeResult) -> Iterator[Finding]:
+    """Without its patches, an app would silently use the CPU, or crash on a missing library."""
+    if renamed := run.answer.get("renamed"):
+        message = "this ONNX Runtime has changed the private parts that ortbundle patches"
+        fix = "upgrade ortbundle, or install an earlier ONNX Runtime, and build again"
+        yield diagnose("wrong-onnxruntime", message, fix, renamed)
+
+
+def why_not_computed(run: ProbeResult) -> str:
+    """Return why no model ran on a GPU, or "" if some provider found a GPU that it supports."""
     answer = run.answer
     problems = [answer["machine"]] if "machine" in answer else []
     problems += [row["problem"] for row in answer.get("others", ())]
     if not problems:
         return "it has no provider for a GPU, and has run a model on the CPU"
     messages = dict.fromkeys(problem["message"] for problem in problems if problem)
-    return f"computing takes a GPU that it can use. {' '.join(messages)}" if all(problems) else ""
+    return f"computing needs a GPU that it can use. {' '.join(messages)}" if all(problems) else ""
 
 
-def judge_compute(run: Run, models: Sequence[Path]) -> Iterator[Finding]:
-    """Call this where the probe found a GPU that the bundle should serve."""
+def check_compute(run: ProbeResult, models: Sequence[Path]) -> Iterator[Finding]:
+    """Check the probe's results on the GPU. Call this only if it found a supported GPU."""
     results = run.answer.get("compute")
     failures = []
     if results is None:
@@ -156,7 +168,8 @@ def judge_compute(run: Run, models: Sequence[Path]) -> Iterator[Finding]:
     expected = "" if "computed_by" in run.answer else "MatMul" if without_conv else "Conv.*MatMul"
     for model, result in zip((own, *models), results or (), strict=False):
         if "cpu_error" in result:
-            failures += [f"{model.name}: {result['cpu_error']}"] if model is own else []
+            if model is own:
+                failures.append(f"{model.name}: {result['cpu_error']}")
             continue
         operators = " ".join(result["operators"])
         if not operators or (model is own and not re.search(expected, operators)):
@@ -168,14 +181,14 @@ def judge_compute(run: Run, models: Sequence[Path]) -> Iterator[Finding]:
         yield diagnose("compute-failed", "the GPU run failed", fix, tuple(failures))
 
 
-def not_compared(
-    run: Run, models: Sequence[Path], given: Sequence[dict[str, Any]]
+def check_user_models(
+    run: ProbeResult, models: Sequence[Path], given: Sequence[dict[str, Any]]
 ) -> Iterator[Finding]:
-    """Say what the user's models did not show. None of it is a fault of the bundle."""
+    """Report the user's models that could not be run or compared. The bundle is not at fault."""
     results = (run.answer.get("compute") or [])[1:]
     for model, inputs, result in zip_longest(models, given, results):
         result = result or {}
-        # What the user has asked for by name must not pass unseen in a CI job.
+        # If the user gave inputs, not running them must fail a CI job.
         severity: Severity = "error" if inputs else "warning"
         if "cpu_error" in result:
             message = f"{model.name} cannot run {'this' if inputs else 'made-up'} input"

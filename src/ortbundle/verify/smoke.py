@@ -5,30 +5,22 @@ import itertools
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ortbundle.backends.folder.startup_files import launcher_of
-from ortbundle.binary import try_read
-from ortbundle.bundle import archive, gpu_packs
+from ortbundle._app.common import manifest, probing, store
+from ortbundle._app.common.providers import VARIABLE as GPU
+from ortbundle.bundle import carchive, gpu_packs
+from ortbundle.bundle.files import get_launcher_path
 from ortbundle.bundle.model import Bundle
-from ortbundle.findings import BadInput, Finding
-from ortbundle.gpu_pack import store
-from ortbundle.install.copying import link_or_copy
+from ortbundle.diagnostics.findings import BadInput, Finding, diagnose
+from ortbundle.native.binary import try_read
 from ortbundle.plan.layouts import PyInstallerLayout
-from ortbundle.runtime import manifest
-from ortbundle.runtime.providers import VARIABLE as GPU
-from ortbundle.runtime.text import listed
-from ortbundle.sources.source import NATIVE
-from ortbundle.verify import child, tracebacks
+from ortbundle.verify import child, copies, tracebacks
 
-# What a window needs, and the user's own choices of language and GPU.
-_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "LANG", "LC_ALL", GPU)
-_LARGE = 8 << 20
 _MAX_SAMPLE_BYTES, _MAX_SAMPLE_FILES = 256 << 20, 1000
 
 
@@ -37,10 +29,6 @@ class Smoke:
     arguments: tuple[str, ...]
     #: More variables, each as `NAME=VALUE`, or as `NAME` for this process's value.
     variables: tuple[str, ...] = ()
-    #: Where the arguments' relative paths may start from.
-    homes: tuple[Path, ...] = (Path(),)
-    #: What the build was given: a `project`, a `script` or a `spec`. Empty where that is not known.
-    source: str = ""
 
 
 class Outcome(NamedTuple):
@@ -58,54 +46,71 @@ def run(
     folders: Sequence[Path],
     timeout: float,
     progress: Callable[[str], None],
+    built_from: tracebacks.BuiltFrom = tracebacks.UNKNOWN_SOURCE,
 ) -> tuple[Outcome, list[Finding]]:
-    """`folders` are on the end user's library search path."""
+    """Run the app from a moved copy. `folders` are on the end user's library search path."""
     path = path.resolve()
-    onefile = archive.is_onefile(path)
-    # A one-file program's neighbours are no part of it.
-    with _scratch(path if onefile else Bundle.open(path, "verify").top) as scratch:
+    onefile = carchive.is_onefile(path)
+    # A one-file program is copied alone, without the other files of its folder.
+    with copies.make_scratch_folder(
+        path if onefile else Bundle.open(path, "verify").top
+    ) as scratch:
         if onefile:
-            archive.unpack_onefile(path, scratch / "unpacked", only=manifest.NAME)
+            carchive.unpack_onefile(path, scratch / "unpacked", only=manifest.NAME)
             bundle = Bundle(path.parent, scratch / "unpacked", program=path)
         else:
             bundle = Bundle.open(path, "verify", scratch / "unpacked")
-        program, arguments, others = _choose(bundle, smoke.arguments)
+        program, arguments, others = _choose_program(bundle, smoke.arguments)
         progress(f"running a moved copy of {program.name}")
         (home := scratch / "home").mkdir()
-        moved = scratch / "moved" / bundle.top.name
-        if onefile:
-            moved.mkdir(parents=True)
-            shutil.copy(program, moved)
-        else:
-            _mirror(bundle.top, moved)
+        moved = copies.copy_app(bundle.top, program if onefile else None, scratch)
         # An interpreter is given the app's script, which lies in its folder.
         cwd = moved if bundle.manifest.interpreter else scratch / "work"
         cwd.mkdir(exist_ok=True)
-        words = [_with_sample(word, smoke.homes, cwd) for word in arguments]
-        env = child.scrubbed(home, folders) | _packs(bundle, scratch / "packs")
-        env.setdefault("PATH", os.defpath)
-        for name, stated, value in (v.partition("=") for v in (*_INHERITED, *smoke.variables)):
-            if stated or name in os.environ:
-                env[name] = value if stated else os.environ[name]
+        words = [_copy_sample_file(word, built_from.folders, cwd) for word in arguments]
+        sessions = scratch / "sessions"
+        sessions.touch()
+        env = child.get_desktop_variables() | child.make_clean_env(home, folders)
+        env |= _prepare_gpu_packs(bundle, scratch / "packs") | {manifest.SESSION_LOG: str(sessions)}
+        for name, has_value, value in (v.partition("=") for v in (GPU, *smoke.variables)):
+            if has_value or name in os.environ:
+                env[name] = value if has_value else os.environ[name]
         start = program.relative_to(bundle.top)
         started = time.monotonic()
         ending = child.run([str(moved / start), *words], cwd, home, env, timeout)
         outcome = Outcome(start.as_posix(), ending.status, time.monotonic() - started, others)
+        logged = set(sessions.read_text("ascii", "replace").split())
     if ending.status == 0:
-        return outcome, []
-    source = smoke.source if onefile or bundle.layout is PyInstallerLayout else "vendored"
+        return outcome, list(_check_gpu_requested(program.name, bundle.manifest, logged))
+    if not (onefile or bundle.layout is PyInstallerLayout):
+        built_from = built_from._replace(kind="vendored")
     inside = moved / os.path.relpath(bundle.contents, bundle.top)
-    return outcome, [tracebacks.explain(program.name, ending, inside, source, smoke.homes)]
+    return outcome, [tracebacks.explain_smoke_failure(program.name, ending, inside, built_from)]
 
 
-def _choose(bundle: Bundle, words: Sequence[str]) -> tuple[Path, Sequence[str], tuple[str, ...]]:
+def _check_gpu_requested(
+    program: str, built: manifest.Manifest, logged: set[str]
+) -> Iterator[Finding]:
+    for_gpu = built.target.cuda is not None or built.other_providers or built.packs
+    if for_gpu and logged == {probing.SESSION}:
+        yield diagnose(
+            "gpu-not-requested",
+            f"{program} is built for the GPU, but no session of its smoke test asked for one",
+            "pass providers=ortbundle.runtime.execution_providers() to InferenceSession",
+            ["without providers, ONNX Runtime uses the CPU even where there is a GPU"],
+        )
+
+
+def _choose_program(
+    bundle: Bundle, words: Sequence[str]
+) -> tuple[Path, Sequence[str], tuple[str, ...]]:
     """Return the program to start, its arguments, and the names of the other programs."""
     if bundle.program:
         programs = [bundle.program]
     elif bundle.manifest.interpreter:
         programs = [bundle.contents / bundle.manifest.interpreter]
     elif bundle.layout is PyInstallerLayout:
-        programs = list(filter(archive.is_program, sorted(bundle.top.iterdir())))
+        programs = list(filter(carchive.is_program, sorted(bundle.top.iterdir())))
     else:
         programs = [binary.path for binary in bundle.programs]
     if not programs:
@@ -118,64 +123,38 @@ def _choose(bundle: Bundle, words: Sequence[str]) -> tuple[Path, Sequence[str], 
         raise BadInput("--smoke starts this folder's Python; give its script, as in --smoke=app.py")
     if (binary := try_read(program)) and not binary.runs_here:
         needs = f"{binary.os.title()} on {binary.machine}"
-        raise BadInput(f"--smoke cannot start {program.name} here, as that takes {needs}")
+        raise BadInput(f"--smoke cannot start {program.name} here, as it needs {needs}")
     others = tuple(other.name for other in programs if other != program)
     needs_launcher = bundle.manifest.launcher_path and binary
-    return launcher_of(program) if needs_launcher else program, words, others
+    return get_launcher_path(program) if needs_launcher else program, words, others
 
 
-@contextlib.contextmanager
-def _scratch(top: Path) -> Iterator[Path]:
-    """Hard links do not cross drives, so this may have to be beside the bundle."""
-    apart = os.stat(tempfile.gettempdir()).st_dev != top.stat().st_dev
-    place = top.parent if apart and os.access(top.parent, os.W_OK) else None
-    with tempfile.TemporaryDirectory("", ".ortbundle-", place, ignore_cleanup_errors=True) as name:
-        yield Path(name).resolve()
+def _prepare_gpu_packs(app: Bundle, place: Path) -> dict[str, str]:
+    """Return the variables that keep the app from asking for a GPU pack or downloading one.
 
-
-def _mirror(top: Path, target: Path) -> None:
-    """Large libraries are most of the bytes, and are linked. An app may write to other files."""
-
-    def place(source: str, copy: str) -> None:
-        if NATIVE.fullmatch(source) and os.path.getsize(source) > _LARGE:
-            link_or_copy(Path(source), Path(copy))
-        elif os.path.isfile(source):
-            shutil.copy2(source, copy)
-
-    def leading_back(folder: str, names: list[str]) -> list[str]:
-        links = (path for name in names if (path := Path(folder, name)).is_symlink())
-        absolute = (link for link in links if link.readlink().is_absolute())
-        return [link.name for link in absolute if Path(os.path.realpath(link)).is_relative_to(top)]
-
-    try:
-        shutil.copytree(top, target, symlinks=True, ignore=leading_back, copy_function=place)
-    except shutil.Error as error:
-        causes = listed([cause for _, _, cause in error.args[0]], 1)
-        raise BadInput(f"--smoke cannot copy {top} to {target}: {causes}") from error
-
-
-def _packs(app: Bundle, place: Path) -> dict[str, str]:
-    """The app must not ask for a pack or fetch one. It writes beside them, so they move too."""
-    folders = {pack: gpu_packs.folder_of(pack, app) for pack in app.packs}
+    The packs are copied too, because the app writes beside them.
+    """
+    folders = {pack: gpu_packs.find_folder(pack, app) for pack in app.packs}
     for pack, folder in folders.items():
-        if folder is None or store.lacking(pack, str(folder)):
+        if folder is None or store.list_missing_members(pack, str(folder)):
             return {GPU: "off"}
-        _mirror(folder, place / pack.id)
+        copies.copy_folder(folder, place / pack.id)
     return {store.VARIABLE: str(place)} if folders else {}
 
 
-def _with_sample(word: str, homes: Sequence[Path], cwd: Path) -> str:
-    """Let a word that names the author's file find it, and return the word to pass on.
+def _copy_sample_file(word: str, folders: Sequence[Path], cwd: Path) -> str:
+    """If an argument names one of the author's files, copy that file into `cwd`.
 
-    A copy is better than another spelling: the word may as well be a subcommand, or an output.
+    Return the argument to pass to the app. It is rewritten as an absolute path only if the file
+    cannot be copied, since it may equally be a subcommand or the name of an output.
     """
     option, name = re.findall(r"(?s)^(-[^=]*=)?(.*)", word)[0]
     if not name or Path(name).anchor or (Path(name).parts and os.path.lexists(cwd / name)):
         return word
-    sample = next((home / name for home in homes if os.path.exists(home / name)), None)
+    sample = next((top / name for top in folders if os.path.exists(top / name)), None)
     if sample is None:
         parent = Path(name).parent
-        if ".." not in parent.parts and any(os.path.isdir(home / parent) for home in homes):
+        if ".." not in parent.parts and any(os.path.isdir(top / parent) for top in folders):
             (cwd / parent).mkdir(parents=True, exist_ok=True)
         return word
     if ".." in Path(name).parts or not Path(name).parts or not _is_small(sample):

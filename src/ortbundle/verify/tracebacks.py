@@ -1,13 +1,14 @@
-"""Read from a failed app's last words what its bundle lacks, and say how to add that."""
+"""Work out from a failed app's traceback what its bundle lacks, and say how to add that."""
 
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ortbundle.findings import Finding, diagnose
-from ortbundle.verify.child import Ending
+from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.verify.child import ProcessResult
 
 _MODULE = re.compile(r"No module named '([\w.]+)'")
 _METADATA = re.compile(
@@ -16,45 +17,74 @@ _METADATA = re.compile(
 )
 _RELATIVE = re.compile(r"(?:No such file or directory: '|NO_SUCHFILE : Load model from )([^':]+)")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-_SHOWN, _LONGEST_LINE = 12, 500
+_MAX_LINES, _LONGEST_LINE = 12, 500
 #: How a spec says what each of PyInstaller's options does.
 _IN_A_SPEC = {
     "hidden-import": 'add "{0}" to hiddenimports',
     "copy-metadata": 'add copy_metadata("{0}"), from PyInstaller.utils.hooks, to datas',
     "collect-data": 'add collect_data_files("{0}"), from PyInstaller.utils.hooks, to datas',
+    "collect-all": 'add "{0}": "pyz+py" to module_collection_mode',
     "add-data": 'add ("{0}", "{1}") to datas',
 }
 
 
-def explain(
-    program: str, ending: Ending, contents: Path, source: str, homes: Sequence[Path]
+class BuiltFrom(NamedTuple):
+    """What an app was built from, which decides how the author adds what it lacks."""
+
+    #: `project`, `script`, `spec` or `vendored`. Empty where that is not known.
+    kind: str
+    #: Where to look for the author's files that the app or its arguments name.
+    folders: Sequence[Path]
+
+
+UNKNOWN_SOURCE = BuiltFrom("", (Path(),))
+
+
+def explain_smoke_failure(
+    program: str, ending: ProcessResult, contents: Path, built_from: BuiltFrom
 ) -> Finding:
-    """`contents` is where the app had its files, and `source` what it was built from."""
-    # A one-file program has them in a new folder at every start.
-    inside = rf"(?:{_either_slash(str(contents))}|[^\s'\"]*_MEI\w+)[\\/]+"
-    lines = [re.sub(inside, "<app>/", line[: 8 * _LONGEST_LINE]) for line in ending.log]
-    details = [line[:_LONGEST_LINE] for line in lines[-_SHOWN:]]
+    """Return the finding for a failed smoke test. `contents` is where the app had its files."""
     failed = f"{program} failed its smoke test"
-    for line in _errors(lines):
-        if lack := _lack(line, homes):
-            code, what, option, *values = lack
-            fix, other = _fixes(source, option, values)
+    fix = ending.advice or "see whether the app takes these arguments unfrozen, in an empty folder"
+    return explain_missing(failed, ending.log, contents, built_from) or diagnose(
+        "smoke-failed", f"{failed}: {ending.how}", fix, format_last_lines(ending.log, contents)
+    )
+
+
+def explain_missing(
+    failed: str, log: Sequence[str], contents: Path, built_from: BuiltFrom
+) -> Finding | None:
+    """Return a finding that begins with `failed`, if the log names what the bundle lacks."""
+    for line in _list_error_messages(_shorten_paths(log, contents)):
+        if missing := _parse_missing(line, built_from.folders):
+            code, what, option, *values = missing
+            fix, other = _suggest_fixes(built_from.kind, option, values)
             if code == "smoke-file-missing" and "<app>/" not in line:
                 fix = f"let the app look beside __file__, not in the current folder, and {fix}"
             if option == "hidden-import" and not other:
                 other = "install its package first, if the app fails for it unfrozen too"
+            details = format_last_lines(log, contents)
             return diagnose(code, f"{failed}: it lacks {what}", fix, details, other)
-    fix = ending.advice or "see whether the app takes these arguments unfrozen, in an empty folder"
-    return diagnose("smoke-failed", f"{failed}: {ending.how}", fix, details)
+    return None
 
 
-def _either_slash(path: str) -> str:
-    """An exception's text has a backslash once or twice."""
+def format_last_lines(log: Sequence[str], contents: Path) -> list[str]:
+    return [line[:_LONGEST_LINE] for line in _shorten_paths(log[-_MAX_LINES:], contents)]
+
+
+def _shorten_paths(log: Sequence[str], contents: Path) -> list[str]:
+    # A one-file program has its files in a new folder at every start.
+    inside = rf"(?:{_make_path_pattern(str(contents))}|[^\s'\"]*_MEI\w+)[\\/]+"
+    return [re.sub(inside, "<app>/", line[: 8 * _LONGEST_LINE]) for line in log]
+
+
+def _make_path_pattern(path: str) -> str:
+    """Match any separator, since an exception's text may double the backslashes."""
     return r"[\\/]+".join(map(re.escape, re.split(r"[\\/]", path)))
 
 
-def _errors(lines: Sequence[str]) -> Iterator[str]:
-    """Yield the messages of the last exception and of its causes. The app outlived earlier ones."""
+def _list_error_messages(lines: Sequence[str]) -> Iterator[str]:
+    """Yield the messages of the last exception and its causes. Earlier ones were handled."""
     if not any(line.startswith("Traceback (") for line in lines):
         lines = lines[-3:]
     for number, line in reversed(list(enumerate(lines))):
@@ -64,7 +94,7 @@ def _errors(lines: Sequence[str]) -> Iterator[str]:
             yield line
 
 
-def _lack(line: str, homes: Sequence[Path]) -> tuple[str, ...] | None:
+def _parse_missing(line: str, folders: Sequence[Path]) -> tuple[str, ...] | None:
     """Return the finding's code, what is missing, and PyInstaller's option with its values."""
     if found := _MODULE.search(line):
         return "smoke-module-missing", f"the module {found[1]}", "hidden-import", found[1]
@@ -78,16 +108,18 @@ def _lack(line: str, homes: Sequence[Path]) -> tuple[str, ...] | None:
         path = re.sub(r"\\+", "/", found[found.lastindex or 0]).removesuffix(" failed")
         path = posixpath.normpath(path.rstrip("."))
         package, what = path.partition("/")[0], f"the file {path}"
-        own = next((home / path for home in homes if os.path.exists(home / path)), None)
+        own = next((top / path for top in folders if os.path.exists(top / path)), None)
         if own and not os.path.isabs(path):
             place = path if own.is_dir() else posixpath.dirname(path) or "."
             return "smoke-file-missing", what, "add-data", path, place
         if "<app>/" in line and "/" in path and package.isidentifier():
-            return "smoke-file-missing", what, "collect-data", package
+            # `--collect-data` leaves out a package's source files.
+            option = "collect-all" if path.endswith((".py", ".pyc")) else "collect-data"
+            return "smoke-file-missing", what, option, package
     return None
 
 
-def _fixes(source: str, option: str, values: Sequence[str]) -> tuple[str, str]:
+def _suggest_fixes(source: str, option: str, values: Sequence[str]) -> tuple[str, str]:
     if source == "vendored":
         return "put it into the folder, with the tool that made that", ""
     value = ":".join(values)

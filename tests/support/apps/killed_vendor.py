@@ -11,9 +11,6 @@ import signal
 import sys
 import traceback
 
-import ortbundle.binary.elf
-import ortbundle.binary.pe
-import ortbundle.cli.vendor  # noqa: F401
 from ortbundle.cli import main
 
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.chmod"}

@@ -40,6 +40,10 @@ def dump(top, parts=None):
     return "".join(records)
 
 
+#: The time at which the restored files were built.
+BUILT = 1_700_000_000
+
+
 def entries(name):
     _, *pieces = re.split(r"(?m)^--- (\{.*)\n", (FOLDER / f"{name}.txt").read_text("utf-8"))
     pairs = zip(pieces[::2], pieces[1::2], strict=True)
@@ -68,4 +72,5 @@ def restore(name, top, stand_ins=None, only=lambda entry: True):
             text = re.sub("[0-9a-f]{64}", lambda m: hashes.get(m[0], m[0]), entry["text"])
             path.write_bytes(binaries.get(entry["path"], text.encode()))
             path.chmod(int(entry["mode"], 8))
+            os.utime(path, (BUILT, BUILT))
     return top

@@ -11,7 +11,7 @@ from importlib import metadata
 
 import ortbundle.api
 import ortbundle.runtime
-from ortbundle.codes import CODES
+from ortbundle.diagnostics.codes import CODES
 from support import stand_ins
 from support.process import run
 from support.released import inputs

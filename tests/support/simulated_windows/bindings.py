@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+import stat
+import sys
+import types
 from ctypes import wintypes
 
 from support.simulated_windows import errors
@@ -23,7 +26,7 @@ WINTYPES = _narrow_longs()
 
 
 def install(loader, functions, requests):
-    """Each of Python's calls of LoadLibraryExW is added to `requests`, as its name and flags."""
+    """Each load through `CDLL` is added to `requests`, as its name and flags."""
     last_error = [0]
 
     class CDLL:
@@ -35,7 +38,8 @@ def install(loader, functions, requests):
                 if "/" in name or "\\" in name:
                     name, winmode = os.path.abspath(name), winmode | DLL_LOAD_DIR
             self._name, self._keeps_error = name, use_last_error
-            requests.append((name, winmode))
+            if type(self).__name__ != "WinDLL":
+                requests.append((name, winmode))
             self._module = loader.load(name, winmode)
 
         @property
@@ -60,6 +64,9 @@ def install(loader, functions, requests):
     ctypes.CDLL, ctypes.WinDLL = CDLL, type("WinDLL", (CDLL,), {})
     ctypes.get_last_error = lambda: last_error[0]
     os.add_dll_directory = add_dll_directory
+    # The C runtime calls any character device a terminal, and NUL is one.
+    os.isatty = lambda descriptor: stat.S_ISCHR(os.fstat(descriptor).st_mode)
+    sys.modules["msvcrt"] = types.SimpleNamespace(get_osfhandle=functions.handle_of)
 
 
 def _pointer_to(method, last_error):

@@ -18,6 +18,7 @@ PROC_NOT_FOUND = 127, errno.EINVAL, "The specified procedure could not be found"
 ALREADY_EXISTS = 183, errno.EEXIST, "Cannot create a file when that file already exists"
 BAD_EXE_FORMAT = 193, errno.ENOEXEC, "%1 is not a valid Win32 application"
 PRIVILEGE_NOT_HELD = 1314, errno.EINVAL, "A required privilege is not held by the client"
+AUTODETECTION_FAILED = 12180, errno.EINVAL, "The Proxy Auto-configuration URL was not found"
 
 
 def failure(kind, path=None):

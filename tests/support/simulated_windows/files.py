@@ -1,8 +1,10 @@
 """Make Python's file functions keep a `Drive`'s rules. There is no way back: do it in a child."""
 
 import builtins
+import importlib._bootstrap_external as import_system
 import io
 import os
+import shutil
 import stat
 import types
 
@@ -72,12 +74,15 @@ def install(drive):
         guard(os, name, lambda path, **_: drive.check_delete(path))
     for name in ("stat", "lstat", "access", "chmod", "utime", "mkdir", "listdir", "scandir"):
         guard(os, name)
+    guard(os, "statvfs")
     guard_move("rename")
     guard_move("replace")
     os.link = lambda old, new, **options: link(on_drive(old) or old, on_drive(new), **options)
     os.symlink = symlink
     _show_junctions(drive)
     _keep_backslashes()
+    _remove_trees_by_path()
+    _import_from_the_drive()
 
 
 def _show_junctions(drive):
@@ -104,3 +109,44 @@ def _keep_backslashes():
     os.path.abspath = unless_backslashes(os.path.abspath, str)
     os.path.dirname = unless_backslashes(os.path.dirname, lambda path: path.rpartition("\\")[0])
     os.path.basename = unless_backslashes(os.path.basename, lambda path: path.rpartition("\\")[2])
+    os.path.split = unless_backslashes(os.path.split, lambda path: path.rpartition("\\")[::2])
+    join = os.path.join
+
+    def join_with_backslashes(first, *names):
+        is_prefixed = str(first).startswith("\\")
+        return "\\".join(map(str, (first, *names))) if is_prefixed else join(first, *names)
+
+    os.path.join = join_with_backslashes
+
+
+def _remove_trees_by_path():
+    """Windows has no `dir_fd`, so each path is spelled as the one that `rmtree` was given."""
+    rmtree = shutil.rmtree
+
+    def remove_tree(folder, ignore_errors=False, **options):
+        if not str(folder).startswith("\\"):
+            return rmtree(folder, ignore_errors, **options)
+        try:
+            for path in (os.path.join(folder, name) for name in os.listdir(folder)):
+                if stat.S_ISDIR(os.lstat(path).st_mode):
+                    remove_tree(path, ignore_errors=ignore_errors)
+                else:
+                    os.unlink(path)
+            return os.rmdir(folder)
+        except OSError:
+            if not ignore_errors:
+                raise
+
+    shutil.rmtree = remove_tree
+
+
+def _import_from_the_drive():
+    """The import system has its own ways to files, which would pass the drive's rules by."""
+
+    def get_data(_, path):
+        with open(path, "rb") as file:
+            return file.read()
+
+    import_system._os, import_system.FileLoader.get_data = os, get_data
+    import_system._path_join, import_system._path_split = os.path.join, os.path.split
+    import_system._path_isabs = lambda path: path.startswith(("/", "\\"))

@@ -12,23 +12,25 @@ def module(name):
 
 
 def supplied_problem():
-    return module("runtime.diagnosis").of_supplied(module("runtime.libraries").current)
+    return module("_app.ort.diagnosis").check_supplied_libraries(
+        module("_app.boot.libraries").current
+    )
 
 
 def hide_other_cudart(release, cuda):
-    module("runtime.cudart").hide_other_major(release, cuda)
+    module("_app.ort.cudart").hide_other_major(release, cuda)
 
 
 def build(sources, output):
     """Copy in the background and swap the output, as `ortbundle build` does after the analysis."""
-    planned = module("plan").PlannedFile
+    planned = module("plan.model").PlannedFile
     files = [planned(s, f"nvidia/{s.name}", s.stat().st_size, "", "", "") for s in sources]
-    outputs, place = module("install.output"), output.parent
-    cache = module("install.cache").CopyCache(place / "notes", place / "staging")
+    outputs, place = module("build.write.output"), output.parent
+    cache = module("build.write.cache").CopyCache(place / "notes", place / "staging")
     with contextlib.closing(cache):
         cache.start(files, copy=True, into=output)
         with outputs.replacing(output) as new:
             cache.move_into(files, new, output)
             outputs.write_listing(new, new)
-            outputs.refuse_foreign(output, new, lambda path: path.suffix == ".exe")
+            module("build.write.foreign").refuse_foreign(output, new)
         cache.remember(files, output)

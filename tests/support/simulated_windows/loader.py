@@ -8,6 +8,7 @@ import functools
 import mmap
 import os
 import re
+import threading
 from dataclasses import dataclass, field
 
 import pefile
@@ -23,9 +24,9 @@ _SEARCH = DLL_LOAD_DIR | APPLICATION_DIR | USER_DIRS | SYSTEM32 | DEFAULT_DIRS
 KNOWN_DLLS = ("advapi32", "gdi32", "kernel32", "ntdll", "ole32", "oleaut32", "setupapi")
 KNOWN_DLLS += ("shell32", "user32")
 #: Windows has these too, and searches for them as for any other.
-OTHER_SYSTEM_DLLS = ("bcrypt", "cfgmgr32", "comctl32", "d3d12", "dbghelp", "dxgi")
+OTHER_SYSTEM_DLLS = ("bcrypt", "cfgmgr32", "comctl32", "d3d12", "dbghelp", "dxgi", "winhttp")
 _API_SET = re.compile(r"(api|ext)-ms-", re.IGNORECASE)
-_AMD64 = 0x8664
+_AMD64, _SEM_FAILCRITICALERRORS = 0x8664, 1
 
 
 @dataclass(eq=False)
@@ -74,6 +75,10 @@ class Loader:
         #: What SetDllDirectory and AddDllDirectory were given.
         self.dll_directory, self.added_directories = None, []
         self.modules = [Module(str(program), str(program), set())]
+        #: What SetThreadErrorMode was given, by thread.
+        self.error_modes = {}
+        #: The names whose load has stopped at a "Bad Image" box.
+        self.bad_image_boxes = []
 
     def load(self, name, flags=0):
         """Return the module, or fail and leave nothing new in the process."""
@@ -86,7 +91,10 @@ class Loader:
         count, folders = len(self.modules), self._search_order(os.path.dirname(name), flags)
         try:
             return self._map(name, folders) if is_full_path else self._find(name, folders)
-        except OSError:
+        except OSError as error:
+            is_quiet = self.error_modes.get(threading.get_ident(), 0) & _SEM_FAILCRITICALERRORS
+            if getattr(error, "winerror", 0) == errors.BAD_EXE_FORMAT[0] and not is_quiet:
+                self.bad_image_boxes.append(name)
             self.unload(count)
             raise
 

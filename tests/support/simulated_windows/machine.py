@@ -67,6 +67,7 @@ class Windows:
         time.sleep = self._sleep
         subprocess.Popen = self._popen
         filelock.FileLock = _FileLock
+        _keep_filelock_from_resolving_links()
 
     def start(self, program, *arguments):
         """Start a process afresh. Those before it can do no more, but keep their files mapped."""
@@ -113,6 +114,13 @@ def _take_out_product():
     return {name: sys.modules.pop(name) for name in names}
 
 
+def _keep_filelock_from_resolving_links():
+    """On Windows it uses `abspath`. The host's `realpath` takes a prefixed path as relative."""
+    for name, part in list(sys.modules.items()):
+        if name.startswith("filelock") and hasattr(part, "_RESOLVE_DIR"):
+            part._RESOLVE_DIR = os.path.abspath
+
+
 class _FileLock(filelock.FileLock):
     """On Windows, filelock deletes its file once it has closed it."""
 
@@ -137,14 +145,14 @@ class Process:
         sys.executable = str(program or _PYTHON)
         sys.argv = [sys.executable, *map(str, arguments)]
         self.runtime = module("runtime")
-        self.host = importlib.reload(module("runtime.host"))
+        self.host = importlib.reload(module("_app.common.host"))
         self.host.OS = "windows"
 
     def as_python_folder(self, root):
         module("runtime.folder").start(str(root))
         return self
 
-    def as_frozen(self, root, hook="runtime.startup"):
+    def as_frozen(self, root, hook="_app.startup"):
         """Do what PyInstaller's bootloader does, then run its ctypes hook and our runtime hook."""
         self.loader.dll_directory = sys._MEIPASS = str(root)
         pyimod03_ctypes.install()

@@ -6,20 +6,23 @@ They are called through libffi, so a caller that declares other types gets what 
 import ctypes
 import mmap
 import os
+import threading
 from ctypes import c_int32, c_size_t, c_ssize_t, c_uint32, c_void_p, c_wchar_p
+from os import isatty
 
 from support.simulated_windows import errors
 from support.simulated_windows.desktop import Desktop
 from support.simulated_windows.drive import DELETE, LONG, READ, WRITE, Handle, identity
 from support.simulated_windows.errors import failure
 from support.simulated_windows.loader import protect
+from support.simulated_windows.winhttp import WinHttp
 
 BOOL = INT = c_int32
 DWORD = c_uint32
 HANDLE = POINTER = c_void_p
 #: Wider than 32 bits, so that a handle that is cut short is no handle.
 _PROCESS, _FIRST_MODULE, _FIRST_FILE = (1 << 64) - 1, 0x7FF8_0000_0000, 0x1_0000_0004
-_FIRST_DEVICE = 0x2_0000_0000
+_FIRST_DEVICE, _FIRST_DESCRIPTOR = 0x2_0000_0000, 0x5_0000_0000
 _INVALID_HANDLE_VALUE = (1 << 64) - 1
 _ACCESS = {0x8000_0000: READ, 0x4000_0000: WRITE, 0x1_0000: DELETE}
 _OPEN_EXISTING = 3
@@ -44,11 +47,54 @@ class Functions:
     def __init__(self, loader):
         self.loader, self.drive = loader, loader.drive
         self.files, self.message_boxes = {}, []
-        self.desktop = Desktop()
+        self.desktop, self.winhttp = Desktop(), WinHttp()
         #: The compute capabilities of the GPUs that NVML reports.
         self.gpus = []
         #: The instance IDs of the devices of the display class.
         self.adapters = ["ROOT\\BASICDISPLAY\\0000"]
+
+    def handle_of(self, descriptor):
+        return _FIRST_DESCRIPTOR + descriptor
+
+    @exported("kernel32.dll", BOOL, HANDLE, POINTER)
+    def GetConsoleMode(self, handle, mode):
+        """A terminal of the host stands for a console."""
+        if not isatty(handle - _FIRST_DESCRIPTOR):
+            raise failure(errors.INVALID_HANDLE)
+        _write(mode, DWORD, 3)
+        return True
+
+    @exported("kernel32.dll", DWORD)
+    def GetThreadErrorMode(self):
+        return self.loader.error_modes.get(threading.get_ident(), 0)
+
+    @exported("kernel32.dll", BOOL, DWORD, POINTER)
+    def SetThreadErrorMode(self, mode, previous):
+        if previous:
+            _write(previous, DWORD, self.GetThreadErrorMode())
+        self.loader.error_modes[threading.get_ident()] = mode
+        return True
+
+    @exported("kernel32.dll", HANDLE, HANDLE)
+    def GlobalFree(self, address):
+        del self.winhttp.allocated[address]
+
+    @exported("winhttp.dll", BOOL, POINTER)
+    def WinHttpGetIEProxyConfigForCurrentUser(self, address):
+        return self.winhttp.write_settings(address)
+
+    @exported("winhttp.dll", HANDLE, c_wchar_p, DWORD, c_wchar_p, c_wchar_p, DWORD)
+    def WinHttpOpen(self, agent, access, proxy, bypass, flags):
+        return self.winhttp.open_session()
+
+    @exported("winhttp.dll", BOOL, HANDLE, c_wchar_p, POINTER, POINTER)
+    def WinHttpGetProxyForUrl(self, session, url, options, result):
+        return self.winhttp.find_proxy(session, url, options, result)
+
+    @exported("winhttp.dll", BOOL, HANDLE)
+    def WinHttpCloseHandle(self, session):
+        self.winhttp.sessions.remove(session)
+        return True
 
     @exported("kernel32.dll", HANDLE)
     def GetCurrentProcess(self):
@@ -72,6 +118,19 @@ class Functions:
         name = self.loader.modules[index].spelling
         _write(buffer, ctypes.c_wchar * size, name[: size - 1])
         return min(len(name), size)
+
+    @exported("kernel32.dll", DWORD, DWORD, POINTER)
+    def GetDllDirectoryW(self, size, buffer):
+        folder = self.loader.dll_directory or ""
+        if len(folder) >= size:
+            return len(folder) + 1
+        _write(buffer, ctypes.c_wchar * size, folder)
+        return len(folder)
+
+    @exported("kernel32.dll", BOOL, c_wchar_p)
+    def SetDllDirectoryW(self, folder):
+        self.loader.dll_directory = folder
+        return True
 
     @exported("kernel32.dll", DWORD, c_wchar_p, POINTER, DWORD)
     def GetShortPathNameW(self, path, buffer, size):

@@ -6,18 +6,17 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from ortbundle.binary import Binary, UnreadableBinary
-from ortbundle.binary import elf_format as elf
-from ortbundle.binary.folder import read_folder
+from ortbundle._app.common.manifest import ALIASES, Manifest
 from ortbundle.catalog import ort, providers
-from ortbundle.loader import SearchContext
+from ortbundle.native.binary import Binary, UnreadableBinary, try_read
+from ortbundle.native.binary import elf_writer as elf
+from ortbundle.native.binary.folder import read_folder
+from ortbundle.native.loader import SearchContext
 from ortbundle.plan.model import Plan
-from ortbundle.runtime.libraries import ALIASES
-from ortbundle.runtime.manifest import Manifest
 
 
 @dataclass(unsafe_hash=True)
@@ -52,13 +51,15 @@ class Folder:
     def provider(self) -> Binary | None:
         """CUDA's. ONNX Runtime loads the one beside its own module or library, and no other."""
         homes = {binary.path.parent for binary in self.runtimes}
-        copies = (b for b in self.binaries if providers.of_file(b.path.name, "toolkit"))
+        copies = (b for b in self.binaries if providers.find_by_file(b.path.name, "toolkit"))
         return next((p for p in copies if p.path.parent in homes or not homes), None)
 
     @cached_property
     def programs(self) -> list[Binary]:
         """Those that link ONNX Runtime, or else the uppermost: the rest are some package's."""
-        programs = [b for runtime in self.runtimes[:1] for b in self.binaries if _runs(b, runtime)]
+        programs = [
+            b for runtime in self.runtimes[:1] for b in self.binaries if _is_program_for(b, runtime)
+        ]
         linking = [p for p in programs if any(ort.is_c_library(need.name) for need in p.needs)]
         if linking and ort.is_c_library(self.runtimes[0].path.name):
             return linking
@@ -72,9 +73,9 @@ class Folder:
 
 
 class Layout:
-    """An instance is a folder that is being planned. Of a finished one, only the class is needed.
+    """Where a bundle's files go, and where its loader looks. The base keeps each wheel's layout.
 
-    As it stands, it leaves each file where its wheel has it.
+    Planning uses an instance. For a finished bundle, only the class methods are needed.
     """
 
     #: As the manifest has it.
@@ -83,10 +84,13 @@ class Layout:
     probe: ClassVar[tuple[str, ...]] = ()
     #: The names of the libraries that ship whatever the plan says. No stand-in takes their place.
     fixed: frozenset[str] = frozenset()
+    takes_stand_ins = True
 
     def __init__(self, app_binaries: Mapping[str, Path] | None = None) -> None:
         #: The rest of the app, by the paths from the module search path. None until it is known.
         self.app_binaries = app_binaries
+        #: Several steps of a plan look at each of the app's binaries, and parsing one is slow.
+        self.read = cache(try_read)
 
     def place(self, plan: Plan) -> Plan:
         """Return the plan with each file at its final place. Nothing is written."""
@@ -100,12 +104,12 @@ class Layout:
         return SearchContext(loaded=tuple(folder.contents / path for path in preloaded))
 
     @classmethod
-    def as_loaded(cls, folder: Folder, library: Binary) -> Binary:
+    def add_inherited_rpath(cls, folder: Folder, library: Binary) -> Binary:
         """Return a library with the search paths that it inherits from the program."""
         return library
 
 
-def alias_libraries(plan: Plan) -> dict[str, bytes]:
+def make_alias_libraries(plan: Plan) -> dict[str, bytes]:
     """Return a library with no code for each folder with links, which makes glibc know their names.
 
     cuDNN asks for its engines by their full version along the whole search path, where the end
@@ -116,7 +120,7 @@ def alias_libraries(plan: Plan) -> dict[str, bytes]:
     tags: dict[str, list[tuple[int, str]]] = defaultdict(lambda: [(elf.DT_RPATH, "$ORIGIN")])
     for folder, name in (posixpath.split(link.path) for link in links if machine in elf.MACHINES):
         tags[posixpath.join(folder, ALIASES)].append((elf.DT_NEEDED, name))
-    return {path: elf.library(machine, names) for path, names in tags.items()}
+    return {path: elf.make_library(machine, names) for path, names in tags.items()}
 
 
 def lies_inside(top: Path, relative: str) -> bool:
@@ -124,7 +128,7 @@ def lies_inside(top: Path, relative: str) -> bool:
     return Path(os.path.realpath((top / relative).parent)).is_relative_to(top)
 
 
-def _runs(binary: Binary, runtime: Binary) -> bool:
+def _is_program_for(binary: Binary, runtime: Binary) -> bool:
     # A copy of the C library can be run too.
     library = re.search(r"\.so(\.|$)", binary.path.name)
     same = (binary.os, binary.machine) == (runtime.os, runtime.machine)

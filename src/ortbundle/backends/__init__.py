@@ -1,1 +1,0 @@
-"""The two makers of bundles: PyInstaller, and `vendor` for a folder that something else made."""

@@ -1,1 +1,0 @@
-"""All that touches PyInstaller. Its private parts are used in `private` and nowhere else."""

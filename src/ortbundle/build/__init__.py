@@ -1,0 +1,1 @@
+"""Make a bundle. Start reading at `pipeline.py`."""

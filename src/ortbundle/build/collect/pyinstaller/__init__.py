@@ -1,0 +1,1 @@
+"""Collect an app's files with PyInstaller. Only `internals` and `patches` import it."""

@@ -1,0 +1,129 @@
+"""Generate the spec for a project, with its entry scripts, version resources and metadata.
+
+PyInstaller writes the spec, so all of its options work. Its single `EXE` call is then replaced by
+one call for each program.
+"""
+
+import ast
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ortbundle._app.common import host
+from ortbundle.build.project.project import Program, Project
+from ortbundle.build.write import filesystem
+
+_SCRIPT = """\
+import multiprocessing
+import sys
+
+if __name__ == "__main__":
+    multiprocessing.freeze_support()
+    from {module} import {name} as entry
+
+    sys.exit(entry{dot}{attributes}())
+"""
+_PRERELEASE = 0x2
+_LONGEST_TEXT = 1000
+
+
+def write_spec(
+    project: Project,
+    folder: Path,
+    make_spec: Callable[..., str],
+    options: dict[str, Any],
+) -> str:
+    """Call `make_spec` with `options`, and return the spec's path. Other files go in `folder`."""
+    # A name with a dash cannot be imported, so the script never shadows a package of the same name.
+    scripts = [_write(folder / f"{p.name}-script.py", _format_script(p)) for p in project.programs]
+    info = f"{project.import_name}-{project.version}.dist-info"
+    texts = {} if project.has_backend else _format_metadata(project)
+    metadata = [(_write(folder / name, text), info) for name, text in texts.items()]
+    overrides = {
+        "filenames": scripts,
+        "name": options["name"] or project.name,
+        "datas": [*options["datas"], *metadata],
+    }
+    spec = Path(make_spec(**options | overrides))
+
+    statements = []
+    for statement in ast.parse(spec.read_bytes()).body:
+        text, call = ast.unparse(statement), getattr(statement, "value", None)
+        if isinstance(call, ast.Call) and text.startswith("exe = EXE("):
+            calls = (_format_exe_call(call, project, p, folder, options) for p in project.programs)
+            text = "programs = [\n" + "".join(f"    {call},\n" for call in calls) + "]"
+        statements.append(text.replace("coll = COLLECT(exe,", "coll = COLLECT(*programs,", 1))
+    return _write(spec, "\n".join(statements) + "\n")
+
+
+def _format_exe_call(
+    call: ast.Call, project: Project, program: Program, folder: Path, options: dict[str, Any]
+) -> str:
+    others = [f"{other.name}-script" for other in project.programs if other != program]
+    scripts = f"[script for script in a.scripts if script[0] not in {others!r}]"
+    arguments = [scripts if text == "a.scripts" else text for text in map(ast.unparse, call.args)]
+    keywords = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+    # `--name` names the folder. It names the program only in a one-file build of a single program.
+    if others or not (options["onefile"] and options["name"]):
+        keywords["name"] = repr(program.name)
+    if options["console"] is None:
+        keywords["console"] = repr(not program.windowed)
+    resource = _format_version_resource(project, program)
+    version = _write(folder / f"{program.name}-version.txt", resource)
+    # On other systems PyInstaller would warn that it ignores the version resource.
+    if host.OS == "windows":
+        keywords.setdefault("version", repr(version))
+    return f"EXE({', '.join([*arguments, *(f'{k}={value}' for k, value in keywords.items())])})"
+
+
+def _format_script(program: Program) -> str:
+    name, dot, attributes = program.function.partition(".")
+    return _SCRIPT.format(module=program.module, name=name, dot=dot, attributes=attributes)
+
+
+def _format_version_resource(project: Project, program: Program) -> str:
+    """Return the text of a version file, as PyInstaller's `--version-file` takes it."""
+    numbers = tuple(min(number, 0xFFFF) for number in (*project.version.release, 0, 0, 0)[:4])
+    flags = _PRERELEASE * project.version.is_prerelease
+    strings = {
+        "CompanyName": project.author,
+        "FileDescription": project.description or program.name,
+        "FileVersion": str(project.version),
+        "InternalName": program.name,
+        "OriginalFilename": f"{program.name}.exe",
+        "ProductName": project.name,
+        "ProductVersion": str(project.version),
+    }
+    # PyInstaller miscounts a character that takes two UTF-16 units, which corrupts what follows.
+    texts = {key: _to_one_line(re.sub("[^ -\uffff]", " ", text)) for key, text in strings.items()}
+    rows = "".join(f"    StringStruct({k!r}, {text!a}),\n" for k, text in texts.items() if text)
+    return (
+        f"VSVersionInfo(\n  FixedFileInfo({numbers}, {numbers}, flags={flags}),\n"
+        f"  [StringFileInfo([StringTable('040904B0', [\n{rows}  ])]),\n"
+        "  VarFileInfo([VarStruct('Translation', [0x0409, 1200])])],\n)\n"
+    )
+
+
+def _format_metadata(project: Project) -> dict[str, str]:
+    """Return the metadata files of a project that has no wheel to take them from."""
+    fields = {"Name": project.name, "Version": str(project.version), "Summary": project.description}
+    stated = "Metadata-Version: 2.1\n"
+    stated += "".join(f"{key}: {_to_one_line(value)}\n" for key, value in fields.items())
+    wheel = project.installed
+    installed = wheel.read("METADATA") if wheel and wheel.version == fields["Version"] else ""
+    entry_points = ""
+    for group, rows in project.entry_points.items():
+        entry_points += f"[{_to_one_line(group)}]\n"
+        for name, value in rows.items():
+            entry_points += f"{_to_one_line(name)} = {_to_one_line(value)}\n"
+    return {"METADATA": installed or stated, "entry_points.txt": entry_points}
+
+
+def _to_one_line(text: str) -> str:
+    return " ".join(text.split())[:_LONGEST_TEXT]
+
+
+def _write(path: Path, text: str) -> str:
+    filesystem.write(path, text.encode())
+    return str(path)

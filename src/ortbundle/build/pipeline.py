@@ -1,0 +1,119 @@
+"""A build from start to end: resolve, collect, plan, check, write, verify.
+
+`ortbundle build`, `vendor`, `run` and the PyInstaller hook all come through here. They differ only
+in their collector.
+"""
+
+from dataclasses import dataclass
+
+from ortbundle._app.common.pack import Pack
+from ortbundle.build.collect.base import App, Collector
+from ortbundle.build.early_plans import EarlyPlans
+from ortbundle.build.packs import WrittenPacks
+from ortbundle.build.reporter import Reporter
+from ortbundle.build.write.licences import check_licences
+from ortbundle.build.write.metadata import check_records, generate_metadata
+from ortbundle.diagnostics.findings import Findings
+from ortbundle.env.environment import Environment
+from ortbundle.plan.checks.operators import report_unconfirmed_trimming
+from ortbundle.plan.model import Plan
+from ortbundle.plan.planner import make_plan
+from ortbundle.verify import Verdict, run_smoke, verify
+
+
+@dataclass
+class Output:
+    app: App
+    #: None for a program that does not use ONNX Runtime.
+    plan: Plan | None = None
+    #: The GPU packs as the manifest has them, once they are written.
+    packs: tuple[Pack, ...] = ()
+    #: None where nothing was verified.
+    verdict: Verdict | None = None
+
+    @property
+    def plans(self) -> list[Plan]:
+        """The plans of the app's GPU packs, and its own."""
+        if self.plan is None:
+            return []
+        return [*self.app.packs.plans, self.plan] if self.app.packs else [self.plan]
+
+
+def build(
+    collector: Collector, reporter: Reporter, *, write: bool = True, prove: bool = True
+) -> list[Output]:
+    """Build each app that `collector` finds. Without `write`, stop after the checks."""
+    # Resolve: a fault of the environment stops the build before its slow part.
+    early_plans = EarlyPlans(collector.environment, reporter)
+    for settings in collector.known_settings():
+        early_plans.preview(settings)
+
+    outputs = []
+
+    def build_app(app: App) -> None:
+        output = _plan(app, collector.environment)
+        _check(output, reporter, will_verify=write and prove and app.request is not None)
+        if write:
+            _write(output, reporter)
+        outputs.append(output)
+
+    # Collect. This is a callback because a spec expects each output to exist before it goes on.
+    collector.collect(early_plans, build_app)
+
+    for output in outputs if write else ():
+        _verify(output, reporter, prove=prove)
+    return outputs
+
+
+def _plan(app: App, environment: Environment) -> Output:
+    if app.layout is None:
+        return Output(app)
+    return Output(app, make_plan(environment, app.settings, app.layout, app.role))
+
+
+def _check(output: Output, reporter: Reporter, *, will_verify: bool) -> None:
+    if (plan := output.plan) is None:
+        return
+    packs = output.app.packs
+    findings = plan.apply_waivers(*(packs.findings if packs else ()), *plan.findings)
+    if output.app.writer.redistributes:
+        for each in output.plans:
+            findings.add(*check_licences(each))
+    findings.stop_at_errors(*output.app.writer.check(plan))
+    # Only `verify` can tell whether the trimming is confirmed, so leave that finding to it.
+    repeated = report_unconfirmed_trimming().code if will_verify else None
+    reporter.report(*(finding for finding in findings if finding.code != repeated))
+
+
+def _write(output: Output, reporter: Reporter) -> None:
+    app, plan, packs = output.app, output.plan, output.app.packs
+    if plan is None:
+        app.writer.write(None, {}, ())
+        return
+
+    hashes = app.writer.stage(plan, packs.files if packs else ())
+    for each in output.plans:
+        reporter.report(*plan.apply_waivers(*check_records(each, hashes)))
+
+    written = packs.describe(app.settings, app.path.name, hashes) if packs else WrittenPacks()
+    generated = generate_metadata(plan, hashes, app.imports, written.packs, written.data_folder)
+    app.writer.write(plan, generated | written.in_the_app, written.folders)
+    output.packs = written.packs
+
+
+def _verify(output: Output, reporter: Reporter, *, prove: bool) -> None:
+    app, request = output.app, output.app.request
+    check_levels = prove and output.plan is not None
+    if request is None or not (check_levels or request.smoke):
+        return
+    if not app.path.exists():
+        reporter.progress(f"the spec has moved {app.path}; run 'ortbundle verify' where it is now")
+        return
+
+    with app.writer.while_verifying():
+        if check_levels:
+            output.verdict = verify(request, reporter.progress)
+        else:
+            output.verdict = Verdict(Findings(app.settings.waive), stopped="")
+            run_smoke(request, output.verdict, reporter.progress)
+    reporter.report(*output.verdict.findings)

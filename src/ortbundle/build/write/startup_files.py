@@ -1,0 +1,133 @@
+"""The small files that get the libraries loaded: Python's start-up code, and launchers."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import ortbundle
+from ortbundle._app.common import telemetry
+from ortbundle._app.common.text import format_version
+from ortbundle.build.write import filesystem
+from ortbundle.build.write.copying import make_zip
+from ortbundle.bundle.files import get_launcher_path
+from ortbundle.plan.layouts import ProgramLayout, PythonLayout
+from ortbundle.plan.layouts.base import make_alias_libraries
+from ortbundle.plan.model import Plan
+
+ARCHIVE = "ortbundle-runtime.zip"
+_MODULE = "_ortbundle_start"
+_START = """import os
+
+from ortbundle.runtime.folder import start
+
+root = os.path.realpath(os.path.dirname(os.path.dirname(__file__)))
+for _ in range({depth}):
+    root = os.path.dirname(root)
+start(root)
+"""
+# ONNX Runtime imports `_ld_preload` before its native module, and a package hides a module.
+_SHADOW = f"""# Written by 'ortbundle vendor', as this Python does not read .pth files here.
+def _start():
+    import os
+    import sys
+
+    capi = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    archive = os.path.join(os.path.dirname(os.path.dirname(capi)), "{ARCHIVE}")
+    if os.path.isfile(archive):
+        sys.path.append(archive)
+        import {_MODULE}
+    hidden = os.path.join(capi, "_ld_preload.py")
+    if os.path.isfile(hidden):
+        with open(hidden, "rb") as file:
+            exec(compile(file.read(), hidden, "exec"), globals())
+
+
+_start()
+"""
+# The loader expands $ORIGIN itself, so the folder's own path may hold any character, and another
+# program that inherits the variable does not get these libraries.
+_LAUNCHER = """#!/bin/sh
+# Written by 'ortbundle vendor': the program has no RPATH that reaches the CUDA libraries.
+launcher=$(readlink -f -- "$0") || exit
+export LD_LIBRARY_PATH={libraries}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+{telemetry}exec "${{launcher%/*}}"/{program} "$@"
+"""
+_NO_TELEMETRY = f'export {telemetry.VARIABLE}="${{{telemetry.VARIABLE}:-1}}"\n'
+
+
+def make_startup_files(layout: PythonLayout | ProgramLayout, plan: Plan) -> dict[str, bytes]:
+    """Return the files by their paths. The last one activates the others, so write it last."""
+    if isinstance(layout, PythonLayout):
+        files = _make_python_files(layout, plan)
+    else:
+        files = _make_launchers(layout, plan)
+    return {layout.folder.name(path): data for path, data in files}
+
+
+def _make_python_files(layout: PythonLayout, plan: Plan) -> Iterator[tuple[Path, bytes]]:
+    top, site = layout.folder.top, layout.site
+    yield from ((top / path, data) for path, data in make_alias_libraries(plan).items())
+    yield site / ARCHIVE, _zip_runtime(len(site.relative_to(top).parts), layout.version or ())
+    if _reads_pth(layout):
+        yield site / "ortbundle-runtime.pth", f"{ARCHIVE}\nimport {_MODULE}\n".encode()
+    else:
+        yield layout.runtime_folder / "_ld_preload" / "__init__.py", _SHADOW.encode()
+
+
+def _reads_pth(layout: PythonLayout) -> bool:
+    """A `._pth` file turns `site` off, unless it has the line `import site`."""
+    beside, site = layout.interpreter.parent, layout.site
+    prefix = beside.parent if beside.name in ("bin", "Scripts") else beside
+    usual = (f"lib/python{format_version(layout.version or ())}/site-packages", "lib/site-packages")
+    if not site.is_relative_to(prefix) or site.relative_to(prefix).as_posix().lower() not in usual:
+        return False
+    try:
+        texts = [path.read_bytes() for path in beside.glob("python*._pth") if path.is_file()]
+    except OSError:
+        return False
+    lines = ([line.partition(b"#")[0].strip() for line in text.splitlines()] for text in texts)
+    return all(b"import site" in each for each in lines)
+
+
+def _make_launchers(layout: ProgramLayout, plan: Plan) -> Iterator[tuple[Path, bytes]]:
+    search, switch = plan.launch.launcher_path, "" if plan.settings.telemetry else _NO_TELEMETRY
+    for program in (binary.path for binary in layout.folder.programs if search):
+        relative = Path(os.path.relpath(layout.folder.top / search[0], program.parent)).as_posix()
+        libraries, name = shlex.quote(f"$ORIGIN/{relative}"), shlex.quote(program.name)
+        text = _LAUNCHER.format(libraries=libraries, telemetry=switch, program=name)
+        yield get_launcher_path(program), os.fsencode(text)
+
+
+def _zip_runtime(depth: int, version: tuple[int, ...]) -> bytes:
+    """Zip the code that runs in the app, uncompressed because a small Python may lack zlib."""
+    package = Path(ortbundle.__file__).parent
+    shipped = [*package.glob("runtime/*.py"), *package.glob("_app/**/*.py")]
+    # A vendored folder has no GPU packs.
+    for_packs = {package / "_app/packs", package / "_app/common/download"}
+    sources = [package / "__init__.py", *(p for p in shipped if for_packs.isdisjoint(p.parents))]
+    texts = {s.relative_to(package.parent).as_posix(): s.read_text("utf-8") for s in sources}
+    texts[f"{_MODULE}.py"] = _START.format(depth=depth)
+    members = {name: text.encode() for name, text in texts.items()}
+    # Python does not cache what it compiles from a zip, and ignores another version's bytecode.
+    if version == sys.version_info[:2]:
+        members |= _compile_bytecode(members)
+    return make_zip(members, zipfile.ZIP_STORED)
+
+
+def _compile_bytecode(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Compile in a new process, as the bytes depend on what else a process has imported."""
+    with tempfile.TemporaryDirectory(prefix="ortbundle-") as scratch:
+        for name, source in sources.items():
+            filesystem.write(Path(scratch, name), source)
+        options = ("-b", "-d", ARCHIVE, "--invalidation-mode", "unchecked-hash", scratch)
+        # What fails to compile is imported from its source.
+        subprocess.run(
+            [sys.executable, "-IS", "-m", "compileall", *options], capture_output=True, check=False
+        )
+        files = sorted(Path(scratch).rglob("*.pyc"))
+        return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}

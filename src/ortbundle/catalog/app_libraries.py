@@ -1,0 +1,71 @@
+"""The system libraries and optional plug-ins of an app's other packages, such as Qt."""
+
+import re
+
+#: These belong with the machine's drivers or display server, so every desktop has them.
+_FROM_THE_DESKTOP = re.compile(
+    r"lib(E?GL|GLX|GLESv2|GLESv1_CM|GLdispatch|OpenGL|OpenCL|vulkan|drm|crypt"
+    r"|X11|xcb|xcb-dri\d|wayland-(client|cursor|egl|server))\.so[.\d]*"
+    r"|(opencl|vulkan-1)\.dll",
+    re.IGNORECASE,
+)
+#: Without this plug-in, Qt opens no window.
+_QT_PLATFORM = re.compile(r"(.*/)?Py(Side|Qt)\d/.*platforms/(libqxcb\.so|qwindows\.dll)")
+_OPENCV_QT_PLATFORM = re.compile(r"(.*/)?cv2/qt/plugins/platforms/libqxcb\.so")
+#: Binaries that their package tries to load, and can work without.
+_OPTIONAL = re.compile(
+    r"(.*/)?("
+    r"Py(Side|Qt)\d/(.*/)?(plugins|qml)/"
+    r"|numba/np/ufunc/(tbb|omp)pool"
+    r"|(torio|torchaudio)/lib/\w*(ffmpeg|sox)"
+    r"|torchcodec/"
+    r"|bitsandbytes/"
+    r"|cupy_backends/cuda/libs/"
+    r"|mpi4py/MPI\.\w+\.(cp|abi3)"
+    r"|(lib)?mkl_"
+    r").*"
+)
+_EXTENSION_MODULE = re.compile(r".*\.(pyd|(cpython-[\w-]+|abi3)\.so)", re.IGNORECASE)
+
+_DEBIAN_PACKAGES = {
+    "libgcc_s.so.1": "libgcc-s1",
+    "libglib-2.0.so.0": "libglib2.0-0",
+    "libgobject-2.0.so.0": "libglib2.0-0",
+    "libgthread-2.0.so.0": "libglib2.0-0",
+    "libpulse-mainloop-glib.so.0": "libpulse-mainloop-glib0",
+    "libz.so.1": "zlib1g",
+}
+#: The libraries whose package is named by Debian's usual rule.
+_NAMED_BY_RULE = re.compile(
+    r"lib(xcb[\w-]*|xkbcommon[\w-]*|wayland-\w+|X11(-xcb)?|X(ext|render|randr|i|tst)|SM|ICE"
+    r"|E?GL|GLX|OpenGL|vulkan|drm|gbm|crypt|stdc\+\+|gomp|gfortran|atomic|tbb|numa|fontconfig"
+    r"|freetype|dbus-1|pulse|asound|portaudio|sndfile|zbar|magic|usb-1\.0|pq)\.so\.(?P<major>\d+)"
+)
+
+
+def comes_with_the_desktop(name: str) -> bool:
+    return _FROM_THE_DESKTOP.fullmatch(name) is not None
+
+
+def is_qt_platform(path: str) -> bool:
+    return _QT_PLATFORM.fullmatch(path) is not None
+
+
+def is_opencv_qt_platform(path: str) -> bool:
+    return _OPENCV_QT_PLATFORM.fullmatch(path) is not None
+
+
+def is_optional(path: str) -> bool:
+    return _OPTIONAL.fullmatch(path) is not None and not is_qt_platform(path)
+
+
+def is_extension_module(path: str) -> bool:
+    return _EXTENSION_MODULE.fullmatch(path) is not None
+
+
+def debian_package(name: str) -> str | None:
+    """Return the package of Debian and Ubuntu that has the library `name`, where it is known."""
+    if match := _NAMED_BY_RULE.fullmatch(name):
+        stem = name.partition(".so.")[0].lower()
+        return f"{stem}{'-' if stem[-1].isdigit() else ''}{match['major']}"
+    return _DEBIAN_PACKAGES.get(name)

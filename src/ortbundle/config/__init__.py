@@ -1,0 +1,1 @@
+"""The settings, and the ways in which people write their values."""

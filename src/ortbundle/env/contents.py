@@ -1,0 +1,97 @@
+"""What an installed distribution holds and requires, by its RECORD and its metadata."""
+
+import re
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from functools import cached_property
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import PurePosixPath
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ortbundle._app.common.stored import stays_inside
+from ortbundle.catalog import nvidia, ort, system
+from ortbundle.env.source import NATIVE, Wheel, normalise_name
+
+_MODULE = re.compile(rf"([\w/]+?)(/__init__)?(\.py|{'|'.join(map(re.escape, EXTENSION_SUFFIXES))})")
+#: Written by the installer or the wheel's builder, with their paths and times.
+_MACHINE_SPECIFIC = re.compile(
+    r"(.*\.dist-info/(direct_url\.json|INSTALLER|REQUESTED|uv_.*|sboms/.*)|.*__pycache__/.*)"
+)
+#: This includes `*.libs`, because the analysis collects the ones that are linked. Only a top-level
+#: `.pth` file is for `site`. Inside a package, such a file holds PyTorch's weights.
+_NOT_NEEDED_AT_RUN_TIME = re.compile(
+    r"[^/]+\.(libs|dist-info)/.*|[^/]+\.pth|.*\.(pyi|pyx|pxd|pxi|a|lib|pdb|c|cc|cpp|cmake)"
+    r"|(.*/)?(py\.typed|\.git\w+|(README|CHANGELOG)[^/]*|conftest\.py)"
+)
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inl")
+_DEVELOPMENT_FOLDERS = {"test", "tests", "doc", "docs", "examples", "benchmarks"}
+
+
+class Contents:
+    def __init__(self, wheel: Wheel) -> None:
+        self.wheel = wheel
+        rows = (row for row in wheel.record() if stays_inside(row[0]))
+        #: The rows of the RECORD that are also true of the bundle, by path.
+        self.rows = {row[0]: row for row in rows if not _MACHINE_SPECIFIC.fullmatch(row[0])}
+        matches = filter(None, map(_MODULE.fullmatch, self.rows))
+        #: The name of each module, by its path.
+        self.modules = {match[0]: match[1].replace("/", ".") for match in matches}
+
+    @property
+    def metadata(self) -> list[str]:
+        return [path for path in self.rows if path.startswith(f"{self.wheel.info.name}/")]
+
+    @cached_property
+    def requires(self) -> list[str]:
+        """The distributions that it needs whichever extras are chosen."""
+        lines = self.wheel.metadata("Requires-Dist")
+        always = (line for line in lines if not re.search(r";.*\bextra\b", line))
+        return [normalise_name(re.split(r"[^\w.-]", line)[0]) for line in always]
+
+    def list_runtime_files(self, imported: Container[str]) -> list[str]:
+        """Return its modules and data. A folder such as `docs` counts if it is `imported`."""
+        # A package with CUDA sources compiles them at run time, and so needs its headers.
+        compiles = any(path.endswith((".cu", ".cuh")) for path in self.rows)
+        return [
+            path
+            for path in self.rows
+            if not (_NOT_NEEDED_AT_RUN_TIME.fullmatch(path) or _is_planned_library(path))
+            and (compiles or not path.endswith(_HEADERS))
+            and not _is_in_unused_folder(path, imported)
+        ]
+
+
+def _is_in_unused_folder(path: str, imported: Container[str]) -> bool:
+    folders = path.split("/")[:-1]
+    ends = (index + 1 for index, name in enumerate(folders) if name in _DEVELOPMENT_FOLDERS)
+    return any(".".join(folders[:end]) not in imported for end in ends)
+
+
+def _is_planned_library(path: str) -> bool:
+    tests = (ort.is_own_file, nvidia.is_toolkit_library, system.is_driver, system.is_msvc_runtime)
+    name = PurePosixPath(path).name
+    return bool(NATIVE.fullmatch(name)) and any(test(name) for test in tests)
+
+
+def parse_requirement_list(texts: Iterable[object]) -> list[Requirement]:
+    """Parse requirements, and skip invalid entries, such as one group included in another."""
+    entries = []
+    for text in texts:
+        with suppress(ValueError):
+            entries.append(Requirement(str(text)))
+            entries[-1].name = canonicalize_name(entries[-1].name)
+    return entries
+
+
+def marker_applies(entry: Requirement, *extras: str) -> bool:
+    with suppress(ValueError):
+        return not entry.marker or any(entry.marker.evaluate({"extra": e}) for e in ("", *extras))
+    return False
+
+
+def read_requirements(wheel: Wheel, *extras: str) -> list[Requirement]:
+    """Return what a wheel requires on this machine."""
+    entries = parse_requirement_list(wheel.metadata("Requires-Dist"))
+    return [entry for entry in entries if marker_applies(entry, *extras)]

@@ -1,0 +1,161 @@
+"""Find the libraries that the app's own binaries link and that the bundle lacks.
+
+Packages load their libraries by path, or add folders to the search, in ways that no walk can see.
+So a library counts as present if the bundle has it anywhere.
+"""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from ortbundle._app.common.text import first_few, join_first_few
+from ortbundle.catalog import app_libraries, nvidia, ort, system
+from ortbundle.diagnostics.codes import Severity
+from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.native.binary import Binary
+from ortbundle.native.loader.windows import is_in_system_folder
+
+_SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+_MESSAGES = {
+    "error": "the app needs {}, which the bundle lacks",
+    "warning": "a part of the app needs {}, which the bundle lacks",
+    "note": "optional parts of the app need {}, which the bundle lacks",
+}
+_MAX_LINES = 20
+
+
+def check_app_binaries(
+    contents: Path, binaries: Mapping[str, Binary], known: Collection[str], *, frozen: bool
+) -> Iterator[Finding]:
+    """`binaries` are the bundle's for one platform, by their paths from `contents`.
+
+    `known` has the names, in lower case, that another check reports. A folder that is not
+    `frozen` holds whole packages, so nothing says that the app uses a binary, and none is an error.
+    """
+    links = _Links(contents, binaries)
+    missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in _SEVERITIES}
+    from_desktop: set[str] = set()
+    for path, importance in links.rank(frozen=frozen).items():
+        for name in links.absent[path]:
+            if name.lower() in known or ort.is_own_file(name) or system.is_driver(name):
+                continue
+            if app_libraries.comes_with_the_desktop(name) or is_in_system_folder(name):
+                if importance != "note":
+                    from_desktop.add(name)
+                continue
+            # A package for the GPU usually runs on the CPU without NVIDIA's libraries.
+            lenient = importance == "error" and nvidia.is_toolkit_library(name)
+            # The most important users come first, and decide where a library is listed.
+            listed_at = (level for level in _SEVERITIES if name in missing[level])
+            level = next(listed_at, "warning" if lenient else importance)
+            missing[level].setdefault(name, []).append(path)
+    yield from (_report_missing(level, users) for level, users in missing.items() if users)
+    if from_desktop:
+        names = ", ".join(map(_append_package_name, sorted(from_desktop)))
+        message = (
+            f"the app needs these from the customer's machine, and a desktop has them: {names}"
+        )
+        yield diagnose("system-library-needed", message, severity="note")
+    yield from _check_qt_plug_ins(binaries)
+
+
+class _Links:
+    """For each binary, the bundle's files that it links and the names that the bundle lacks."""
+
+    def __init__(self, contents: Path, binaries: Mapping[str, Binary]) -> None:
+        by_name = defaultdict(list)
+        for path, binary in binaries.items():
+            for name in {binary.path.name, binary.soname or binary.path.name}:
+                by_name[_fold_case(name, binary)].append(path)
+        self.present: dict[str, list[str]] = {path: [] for path in binaries}
+        self.absent: dict[str, list[str]] = {path: [] for path in binaries}
+        for path, binary in binaries.items():
+            for name in _iter_linked_names(binary):
+                if copies := by_name.get(_fold_case(name, binary)):
+                    self.present[path] += copies
+                elif not (system.is_system(name) or _is_link(name, contents, binary.path.parent)):
+                    self.absent[path].append(name)
+
+    def rank(self, *, frozen: bool) -> dict[str, Severity]:
+        """Return how bad it is if each binary does not load, the worst first.
+
+        A library matters as much as the most important binary that leads to it.
+        """
+        paths = sorted(self.present)
+        linked = {path for targets in self.present.values() for path in targets}
+        optional = [path for path in paths if app_libraries.is_optional(path)]
+        others = [path for path in paths if not app_libraries.is_optional(path)]
+        essential = [path for path in others if frozen and _is_essential(path)]
+        starts: list[tuple[Severity, list[str]]] = [
+            ("error", essential),
+            ("warning", [path for path in others if path not in linked]),
+            ("note", optional),
+            # Libraries that only link each other.
+            ("warning", others),
+        ]
+        ranks: dict[str, Severity] = {}
+        for severity, queue in starts:
+            for path in queue:
+                if path not in ranks:
+                    ranks[path] = severity
+                    queue += self.present[path]
+        return dict(sorted(ranks.items(), key=lambda item: _SEVERITIES.index(item[1])))
+
+
+def _is_essential(path: str) -> bool:
+    return app_libraries.is_extension_module(path) or app_libraries.is_qt_platform(path)
+
+
+def _iter_linked_names(binary: Binary) -> Iterator[str]:
+    """Yield the libraries needed to load a binary. Delay imports and system files are skipped."""
+    if not system.is_system(binary.path.name):
+        for need in binary.needs:
+            if need.how == "linked":
+                yield re.sub(r"^\$(ORIGIN|\{ORIGIN\})/(.*/)?", "", need.name)
+
+
+def _fold_case(name: str, binary: Binary) -> str:
+    return name.lower() if binary.os == "windows" else name
+
+
+def _is_link(name: str, *folders: Path) -> bool:
+    """Say whether one of `folders` has the library under this name, as a symbolic link."""
+    paths = [folder / name for folder in folders] if name == os.path.basename(name) else []
+    return any(os.path.islink(path) and os.path.isfile(path) for path in paths)
+
+
+def _report_missing(severity: Severity, users: Mapping[str, list[str]]) -> Finding:
+    names = sorted(users)
+    message = _MESSAGES[severity].format(join_first_few(names))
+    lines = [
+        f"{_append_package_name(name)} is linked by {join_first_few(users[name], 2)}"
+        for name in names
+    ]
+    details = first_few(lines, _MAX_LINES)
+    if severity == "note":
+        return diagnose("system-library-needed", message, details=details, severity=severity)
+    fix = "install what is listed on the build machine, and build again so that it ships"
+    if packages := sorted({*filter(None, map(app_libraries.debian_package, names))}):
+        fix += f"\non Debian or Ubuntu: apt install {' '.join(packages)}"
+    other = "if customers install it, or the app never uses it, add --waive system-library-needed"
+    return diagnose("system-library-needed", message, fix, details, other, severity=severity)
+
+
+def _append_package_name(name: str) -> str:
+    package = app_libraries.debian_package(name)
+    return f"{name} ({package})" if package else name
+
+
+def _check_qt_plug_ins(paths: Collection[str]) -> Iterator[Finding]:
+    opencv = next(filter(app_libraries.is_opencv_qt_platform, paths), None)
+    other = next(filter(app_libraries.is_qt_platform, paths), None)
+    if opencv and other:
+        yield diagnose(
+            "qt-plug-ins-clash",
+            "importing cv2 points Qt to OpenCV's plug-ins, which the app's other Qt cannot use",
+            "replace opencv-python with opencv-python-headless, which has no Qt, and build again",
+            [posixpath.dirname(opencv), posixpath.dirname(other)],
+        )

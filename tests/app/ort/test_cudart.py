@@ -1,0 +1,103 @@
+"""An end user's cudart 12 beside a CUDA 13 app. All is real but the driver, which has no GPU.
+
+So no model reaches cuDNN's front end, and the app calls the provider's look-up of cudart itself.
+"""
+
+import bisect
+import mmap
+import re
+import shutil
+import struct
+import sys
+from pathlib import Path
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from support import stand_ins
+from support.bundles import EXAMPLE, probe, run_bare
+from support.environments import Environment, install_site, uv
+from support.folders import linked_copy
+
+pytestmark = [
+    pytest.mark.wheels,
+    pytest.mark.skipif(sys.platform != "linux", reason="runs a Linux app"),
+]
+APP = Path(__file__).parents[2] / "support/apps/front_end.py"
+_LEA = re.compile(rb"(?s)[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](?=(....))")
+
+
+def look_up_of(provider):
+    """Return the address of the one function that names cudart 12. The file has no symbols."""
+    with provider.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        name, elf = content.find(b"libcudart.so.12\0"), ELFFile(file)
+        text, frames = map(elf.get_section_by_name, (".text", ".eh_frame_hdr"))
+        ends = ((text["sh_addr"] + m.end() + 4, m[1]) for m in _LEA.finditer(text.data()))
+        (use,) = (end for end, by in ends if end + struct.unpack("<i", by)[0] == name)
+        table = struct.iter_unpack("<ii", frames.data()[12:])
+        functions = [frames["sh_addr"] + start for start, _ in table]
+    return functions[bisect.bisect(functions, use) - 1]
+
+
+@pytest.fixture(scope="module")
+def theirs(module_scratch):
+    site = install_site(module_scratch / "theirs", ["nvidia-cuda-runtime-cu12"], "linux")
+    return site / "nvidia/cuda_runtime/lib"
+
+
+def vendored(environment, folder):
+    uv("venv", "--python", sys.executable, folder / "app")
+    for pattern in ("onnxruntime*", "numpy*"):
+        for part in environment.site.glob(pattern):
+            linked_copy(part, Environment(folder / "app").site / part.name)
+    options = ("--no-verify", "--exclude=cudnn,cufft")
+    environment.run("ortbundle", "vendor", "app", *options, cwd=folder)
+    return folder / "app/bin/python", APP
+
+
+def frozen(environment, folder):
+    shutil.copy(APP, folder / "app.py")
+    options = ("--no-verify", "--exclude=cudnn,cufft")
+    environment.run("ortbundle", "build", "app.py", *options, cwd=folder)
+    return (folder / "dist/app/app",)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("release", "make"),
+    [
+        ("1.32.0", vendored),
+        slow("1.30.0", frozen),
+        slow("1.29.0", vendored),
+        slow("1.28.0", frozen),
+    ],
+)
+def test_provider_takes_the_bundles_cudart_and_others_get_theirs(release, make, theirs, scratch):
+    environment = Environment.create(scratch / "env", f"onnxruntime-gpu[cuda,cudnn]=={release}")
+    provider = environment.site / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
+    path = [stand_ins.absent_driver(scratch / "driver", provider), theirs]
+    model = EXAMPLE.parents[1] / "src/ortbundle/verify/matmul.onnx"
+    arguments = (model, str(look_up_of(provider)))
+
+    unaided = (environment.scripts / "python", APP, *arguments)
+    wheels = environment.site / "nvidia/cu13/lib"
+    fault = run_bare(*unaided, library_path=[*path, wheels], status=None)
+    assert "Multiple libcudart libraries found" in fault.stderr
+    assert f'"front_end": "{theirs}' in fault.stdout if release >= "1.30" else fault.returncode < 0
+
+    program = make(environment, scratch)
+    for when in ((), ("before",), ("after",)):
+        # With no GPU, the provider would not be loaded at all.
+        report = probe(
+            *program, *arguments, *when, library_path=path, env={"ORTBUNDLE_GPU": "force"}
+        )
+        assert re.search(r"/app/.*/nvidia/cu13/lib/libcudart.so.13$", report["front_end"])
+        assert "Multiple libcudart" not in report.output
+        assert not report["environment_changed"]
+        if when:
+            assert report["own"] == 12
+        else:
+            assert report["in_process"] == [report["front_end"]]
