@@ -96,7 +96,9 @@ def _write(output: Output, reporter: Reporter) -> None:
         reporter.report(*plan.apply_waivers(*check_records(each, hashes)))
 
     written = packs.describe(app.settings, app.path.name, hashes) if packs else WrittenPacks()
-    generated = generate_metadata(plan, hashes, app.imports, written.packs, written.data_folder)
+    generated = generate_metadata(
+        plan, hashes, app.imports, written.packs, written.data_folder, app.programs
+    )
     app.writer.write(plan, generated | written.in_the_app, written.folders)
     output.packs = written.packs
 

@@ -97,6 +97,7 @@ class Launch:
     interpreter: str = ""
     packages: tuple[str, ...] = ()
     launcher_path: tuple[str, ...] = ()
+    site: str = ""
 
 
 class Role(Enum):

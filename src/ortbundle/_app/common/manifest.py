@@ -121,6 +121,13 @@ class ScriptImports(NamedTuple):
     deferred: tuple[str, ...] = ()
 
 
+class Program(NamedTuple):
+    #: Its file is at the top of the app. On Windows, that has `.exe` after this name.
+    name: str
+    #: Whether it runs without a console.
+    windowed: bool = False
+
+
 class Manifest(NamedTuple):
     target: BuiltFor
     settings: dict[str, Any]
@@ -138,7 +145,7 @@ class Manifest(NamedTuple):
     gpus: tuple[GpuSupport, ...] = ()
     #: The argument that makes a program of the bundle run the probe. Empty where there is none.
     probe: str = ""
-    #: What made the folder: `pyinstaller`, or for `vendor`, `python` or `program`.
+    #: What made the folder: `pyinstaller`, `portable`, or for `vendor`, `python` or `program`.
     layout: str = "pyinstaller"
     #: A Python folder's interpreter, and the `.dist-info` folders that the plan was made for.
     interpreter: str = ""
@@ -155,6 +162,10 @@ class Manifest(NamedTuple):
     providers: tuple[Provider, ...] = ()
     #: For `verify`'s import check. Only `ortbundle build` records them.
     imports: tuple[ScriptImports, ...] = ()
+    #: The main program first. Only `ortbundle build` records them.
+    programs: tuple[Program, ...] = ()
+    #: A portable app's `site-packages`.
+    site: str = ""
 
     @property
     def other_providers(self) -> list[Provider]:
@@ -211,7 +222,8 @@ def _parse(data: dict[str, Any]) -> Manifest:
         *(path for link in manifest.links for path in link),
         *manifest.packages,
         *manifest.launcher_path,
-        *filter(None, [manifest.interpreter, manifest.data_folder]),
+        *(program.name for program in manifest.programs),
+        *filter(None, [manifest.interpreter, manifest.data_folder, manifest.site]),
     )
     return manifest._replace(left_out=tuple(map(_upgrade_entry, manifest.left_out)))
 

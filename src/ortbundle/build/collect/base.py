@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbundle._app.common.manifest import ScriptImports
+from ortbundle._app.common.manifest import Program, ScriptImports
 from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.packs import GpuPacks
 from ortbundle.build.write.writer import Writer
@@ -32,6 +32,7 @@ class App:
     #: The modules that `verify` is to import in the finished app.
     imports: tuple[ScriptImports, ...] = ()
     role: Role = Role.WHOLE_APP
+    programs: tuple[Program, ...] = ()
 
 
 class Collector(ABC):

@@ -15,6 +15,7 @@ from ortbundle._app.common.manifest import (
     BuiltFor,
     File,
     Manifest,
+    Program,
     ScriptImports,
     to_json,
 )
@@ -36,10 +37,14 @@ def generate_metadata(
     imports: tuple[ScriptImports, ...] = (),
     packs: tuple[Pack, ...] = (),
     data_folder: str = "",
+    programs: tuple[Program, ...] = (),
 ) -> dict[str, bytes]:
     """Return the files by their paths in the contents folder. One plan gives the same bytes."""
     manifest = _make_manifest(plan, hashes)._replace(
-        imports=imports, packs=tuple(map(to_json, packs)), data_folder=data_folder
+        imports=imports,
+        packs=tuple(map(to_json, packs)),
+        data_folder=data_folder,
+        programs=programs,
     )
     named: dict[str, Origin] = {}
     for origin in group_by_origin(plan.files):

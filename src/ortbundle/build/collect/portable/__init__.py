@@ -1,0 +1,1 @@
+"""The collector of `ortbundle build --portable`: a real Python, with the app's own wheels."""
