@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pefile
 import pytest
+from PIL import Image
 from PyInstaller import compat
 
 from ortbundle._app.common import host
@@ -270,10 +271,12 @@ def test_a_windows_program_gets_its_icon_and_version(
 ):
     text = HEAD.replace("1.0", version) + """description = "\U0001f680 Größe\\n'), exit(\\\\"\n"""
     text += 'authors = [{name = "测试"}, {email = "a@b"}]\ngui-scripts."größe" = "tool.cli:main"\n'
-    write(Path(), PACKAGE | {"pyproject.toml": text, "App.ico": ""})
+    write(Path(), PACKAGE | {"pyproject.toml": text})
+    Image.new("RGB", (64, 64), "red").save("App.png")
     monkeypatch.setattr(host, "OS", "windows")
-    (exe,) = generate(icon="App.ico")["EXE"]
-    assert Path("App.ico").samefile(*exe["icon"])
+    (exe,) = generate(icon="App.png")["EXE"]
+    with Image.open(*exe["icon"]) as icon:
+        assert (icon.format, icon.getpixel((63, 63))) == ("ICO", (255, 0, 0, 255))
 
     resource = versioninfo.load_version_info_from_text_file(exe["version"]).toRaw()
     image = pefile.PE(data=pe.dll(Path("a.exe").absolute(), version=resource).read_bytes())

@@ -23,8 +23,8 @@ def make_library(name: str, functions: Collection[Symbol], code: bytes) -> bytes
     It imports nothing, and holds no address that would need a relocation.
     """
     code, exports = _ENTRY + code, _make_export_table(name, functions)
-    text, rdata = _pad(code, _SECTOR), _pad(exports, _SECTOR)
-    image_size = _EXPORTS_AT + len(_pad(exports, _PAGE))
+    text, rdata = pad(code, _SECTOR), pad(exports, _SECTOR)
+    image_size = _EXPORTS_AT + len(pad(exports, _PAGE))
     optional = struct.pack("<H2x5I", 0x20B, len(text), len(rdata), 0, _CODE_AT, _CODE_AT)
     # Version 6.0 of the system and of the console subsystem, as Microsoft's linker has it.
     optional += struct.pack("<QIIH6xH6x", 0x180000000, _PAGE, _SECTOR, 6, 6)
@@ -38,7 +38,7 @@ def make_library(name: str, functions: Collection[Symbol], code: bytes) -> bytes
         (b".rdata", len(exports), _EXPORTS_AT, len(rdata), _SECTOR + len(text), _CONSTANTS),
     ):
         headers += struct.pack("<8s4I12xI", *section)
-    return _pad(headers, _SECTOR) + text + rdata
+    return pad(headers, _SECTOR) + text + rdata
 
 
 def _make_export_table(name: str, functions: Collection[Symbol]) -> bytes:
@@ -59,5 +59,5 @@ def _make_export_table(name: str, functions: Collection[Symbol]) -> bytes:
     return struct.pack("<12x7I", *fields) + arrays + b"".join(strings)
 
 
-def _pad(data: bytes, unit: int) -> bytes:
+def pad(data: bytes, unit: int) -> bytes:
     return data + bytes(-len(data) % unit)

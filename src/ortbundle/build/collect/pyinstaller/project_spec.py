@@ -5,13 +5,13 @@ one call for each program.
 """
 
 import ast
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ortbundle._app.common import host
 from ortbundle.build.project.project import Program, Project
+from ortbundle.build.project.version_info import describe_program, to_one_line
 from ortbundle.build.write import filesystem
 
 _SCRIPT = """\
@@ -24,8 +24,6 @@ if __name__ == "__main__":
 
     sys.exit(entry{dot}{attributes}())
 """
-_PRERELEASE = 0x2
-_LONGEST_TEXT = 1000
 
 
 def write_spec(
@@ -84,20 +82,8 @@ def _format_script(program: Program) -> str:
 
 def _format_version_resource(project: Project, program: Program) -> str:
     """Return the text of a version file, as PyInstaller's `--version-file` takes it."""
-    numbers = tuple(min(number, 0xFFFF) for number in (*project.version.release, 0, 0, 0)[:4])
-    flags = _PRERELEASE * project.version.is_prerelease
-    strings = {
-        "CompanyName": project.author,
-        "FileDescription": project.description or program.name,
-        "FileVersion": str(project.version),
-        "InternalName": program.name,
-        "OriginalFilename": f"{program.name}.exe",
-        "ProductName": project.name,
-        "ProductVersion": str(project.version),
-    }
-    # PyInstaller miscounts a character that takes two UTF-16 units, which corrupts what follows.
-    texts = {key: _to_one_line(re.sub("[^ -\uffff]", " ", text)) for key, text in strings.items()}
-    rows = "".join(f"    StringStruct({k!r}, {text!a}),\n" for k, text in texts.items() if text)
+    numbers, flags, strings = describe_program(program, project)
+    rows = "".join(f"    StringStruct({key!r}, {text!a}),\n" for key, text in strings.items())
     return (
         f"VSVersionInfo(\n  FixedFileInfo({numbers}, {numbers}, flags={flags}),\n"
         f"  [StringFileInfo([StringTable('040904B0', [\n{rows}  ])]),\n"
@@ -109,19 +95,15 @@ def _format_metadata(project: Project) -> dict[str, str]:
     """Return the metadata files of a project that has no wheel to take them from."""
     fields = {"Name": project.name, "Version": str(project.version), "Summary": project.description}
     stated = "Metadata-Version: 2.1\n"
-    stated += "".join(f"{key}: {_to_one_line(value)}\n" for key, value in fields.items())
+    stated += "".join(f"{key}: {to_one_line(value)}\n" for key, value in fields.items())
     wheel = project.installed
     installed = wheel.read("METADATA") if wheel and wheel.version == fields["Version"] else ""
     entry_points = ""
     for group, rows in project.entry_points.items():
-        entry_points += f"[{_to_one_line(group)}]\n"
+        entry_points += f"[{to_one_line(group)}]\n"
         for name, value in rows.items():
-            entry_points += f"{_to_one_line(name)} = {_to_one_line(value)}\n"
+            entry_points += f"{to_one_line(name)} = {to_one_line(value)}\n"
     return {"METADATA": installed or stated, "entry_points.txt": entry_points}
-
-
-def _to_one_line(text: str) -> str:
-    return " ".join(text.split())[:_LONGEST_TEXT]
 
 
 def _write(path: Path, text: str) -> str:

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +16,11 @@ from ortbundle.build.collect.pyinstaller import internals
 from ortbundle.build.collect.pyinstaller.internals import Config, Entry
 from ortbundle.build.collect.pyinstaller.project_spec import write_spec
 from ortbundle.build.collect.pyinstaller.spec import Spec
+from ortbundle.build.project.icon import make_ico
 from ortbundle.build.project.left_out import report_left_out
 from ortbundle.build.project.project import FILE, Project
 from ortbundle.build.project.selection import AppFiles, iter_metadata_files
+from ortbundle.build.write import filesystem
 from ortbundle.config import settings
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import BadInput, Fault, Finding, diagnose
@@ -106,7 +109,7 @@ class Source:
         merged = self.settings()
         options["datas"] = [*options["datas"], *(e.rpartition(":")[::2] for e in merged.add_data)]
         if merged.icon and host.OS == "windows":
-            options["icon_file"] = options["icon_file"] or [merged.icon]
+            options["icon_file"] = options["icon_file"] or [self._write_icon(merged.icon)]
         self.files = files = self._choose_files(merged)
         added = (path for path, _ in (*options["datas"], *options["binaries"]))
         self.findings = report_left_out(files, added, settings.find_pyproject(self.folder))
@@ -118,6 +121,16 @@ class Source:
         if self.project is None:
             return original(**options)
         return write_spec(self.project, self._generated, original, options)
+
+    def _write_icon(self, icon: str) -> str:
+        """Return the path of a file that PyInstaller takes an icon from as it is."""
+        if icon.lower().endswith(".exe"):
+            return icon
+        data = make_ico(Path(icon))
+        # PyInstaller tells a changed icon by its path.
+        path = self._generated / f"icon-{zlib.crc32(data):08x}.ico"
+        filesystem.write(path, data)
+        return str(path)
 
     def find_origin(self, path: Path) -> Path | None:
         """Return the author's file behind a module, or None if that is not the app's own code."""
