@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from ortbundle._app.common import manifest
 from support import real
 from support.bundles import out_of_reach, run_bare
 from support.environments import PROJECT, RELEASES, Environment, from_conda_forge
@@ -58,6 +59,9 @@ def test_window_shows_the_workers_result_and_status(environment, scratch):
         run(*screen, app / "dist/window/window", scratch / "frozen", env={"PATH": os.defpath})
     frozen, unfrozen = ((scratch / n).read_text().splitlines() for n in ("frozen", "unfrozen"))
     assert frozen[:3] == unfrozen[:3]
+    recorded = manifest.read(app / "dist/window/_internal")
+    assert recorded.programs == (manifest.Program("window", windowed=True),)
+    assert recorded.product.display_name == "Window Example"
     assert frozen[0] == "Result: [207.0, 306.0, 351.0, 522.0]"
     assert frozen[2].startswith("GPU: " if real.has_gpu() else "This computer has no NVIDIA driver")
 

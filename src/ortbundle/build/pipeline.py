@@ -97,7 +97,7 @@ def _write(output: Output, reporter: Reporter) -> None:
 
     written = packs.describe(app.settings, app.path.name, hashes) if packs else WrittenPacks()
     generated = generate_metadata(
-        plan, hashes, app.imports, written.packs, written.data_folder, app.programs
+        plan, hashes, app.imports, written.packs, written.data_folder, app.programs, app.product
     )
     app.writer.write(plan, generated | written.in_the_app, written.folders)
     output.packs = written.packs

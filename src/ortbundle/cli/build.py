@@ -99,7 +99,9 @@ def _make_parser() -> console.Parser:
     parser.flag("--onedir", "make a folder from a one-file spec")
     text = "link the libraries, not copy them; signing the result would then change your wheels"
     parser.flag("--hardlink", text)
-    parser.option("--icon FILE", "the programs' icon on Windows")
+    parser.option("--icon FILE", "the app's icon; one PNG serves both systems")
+    text = "the app's name in menus and installers (default: the project's name)"
+    parser.option("--display-name NAME", text)
     text = "also ship this file or folder, in the app's folder DEST"
     parser.repeated("--add-data PATH[:DEST]", text)
     text = "whether to collect what packages need at run time (default: yes, but not for a spec)"
@@ -118,7 +120,8 @@ def _make_parser() -> console.Parser:
     parser.repeated("--gpu-pack-wheel-host HOST", text)
     text = f"a further pack: its requirements, or {', '.join(PRESETS)}"
     parser.repeated("--gpu-pack-extra PACK", text)
-    parser.option("--app-id ID", "names the app's folder for packs, as in com.example.viewer")
+    text = "identifies the app to installers and names its folder for packs, as in com.example.app"
+    parser.option("--app-id ID", text)
     text = "when the app installs its pack (default: ask)"
     parser.choice("--gpu-pack-install", INSTALL_POLICIES, text)
     return parser

@@ -1,5 +1,6 @@
 """Read the settings from `pyproject.toml`, a spec's `hooksconfig` and flags. A later one wins."""
 
+import dataclasses
 import os
 import re
 import sys
@@ -61,9 +62,11 @@ class Settings:
     gpu_pack_install: str = "ask"
     #: Keeps the app's GPU packs apart from those of other apps, as in `com.example.viewer`.
     app_id: str = ""
+    #: The app's name in menus and installers. Without it, they show the project's name.
+    display_name: str = ""
     #: Whether ONNX Runtime may send its telemetry from the customer's machine.
     telemetry: bool = False
-    #: For a project or script: the programs' icon on Windows, as an absolute path.
+    #: The icon of the installers, and of a project's or script's programs, as an absolute path.
     icon: str = ""
     #: For a project or script: more files, each as an absolute path, `:` and a folder of the app.
     add_data: tuple[str, ...] = ()
@@ -79,6 +82,8 @@ class Settings:
     app: str = ""
     #: Not a setting: the project's name alone, which keeps two projects' GPU packs apart.
     project: str = ""
+    #: Not a setting: the path of the `pyproject.toml` that was read.
+    pyproject: str = dataclasses.field(default="", compare=False)
 
     def updated(self, values: object, where: str, folder: Path = Path()) -> "Settings":
         """Return a copy with `values` applied.
@@ -126,7 +131,8 @@ def _normalise_name(name: str) -> str:
     return name.strip().lower().replace("_", "-").strip("-")
 
 
-_FIELDS = {_normalise_name(f.name): f for f in fields(Settings) if f.name not in ("app", "project")}
+_NOT_SETTINGS = ("app", "project", "pyproject")
+_FIELDS = {_normalise_name(f.name): f for f in fields(Settings) if f.name not in _NOT_SETTINGS}
 
 
 def read_flags(options: object) -> dict[str, object]:
@@ -154,7 +160,7 @@ def read_project_settings(folder: Path) -> Settings:
     name, version = project.get("name"), project.get("version")
     # A version that is `dynamic` is not known without a build of the project.
     app = f"{name} {version}" if isinstance(name, str) and isinstance(version, str) else ""
-    defaults = Settings(app=app[:LONGEST_NAME], project=str(name or ""))
+    defaults = Settings(app=app[:LONGEST_NAME], project=str(name or ""), pyproject=str(path))
     return defaults.updated(table, where, path.parent)
 
 

@@ -22,6 +22,7 @@ FALLBACK_POLICIES = ["warn", "dialog", "error", "silent"]
 INSTALL_POLICIES = ["ask", "auto", "manual"]
 LONGEST_NAME = 255
 BACKSLASH_HINT = "in double quotes a backslash starts an escape, so write a path with / or in '...'"
+_LONGEST_DISPLAY_NAME = 100
 _APP_ID = r"[a-z0-9]([a-z0-9._-]{0,98}[a-z0-9])?"
 
 
@@ -33,6 +34,8 @@ def parse_value(name: str, value: object, default: object, folder: Path) -> Any:
         case "icon":
             text = _read_string(value)
             return _resolve_path(_check_path(text.strip(" ")), folder) if value else text
+        case "display-name":
+            return _parse_display_name(_read_string(value))
         case "from" | "models":
             return tuple(_resolve_path(text, folder) for text in _read_paths(value))
         case "roots":
@@ -112,6 +115,13 @@ def _check_path(text: str) -> str:
 
 def _resolve_path(text: str, folder: Path) -> str:
     return os.path.abspath(folder / os.path.expanduser(text.replace("\\", "/")))
+
+
+def _parse_display_name(text: str) -> str:
+    name = text.strip()
+    if re.search(r"[\0-\x1f\x7f-\x9f]", name) or len(name) > _LONGEST_DISPLAY_NAME:
+        raise BadInput(f"must be one line of up to {_LONGEST_DISPLAY_NAME} characters")
+    return name
 
 
 def _parse_root(text: str, folder: Path) -> str:

@@ -110,6 +110,9 @@ sources.member.workspace = true
         assert run(app / "demo-window", env={}).stdout == "window\n"
     manifest = manifest_of(app / "_internal")
     assert manifest["app"] == "demo 1.2rc1"
+    assert manifest["product"] == {"name": "demo", "version": "1.2rc1"}
+    programs = [(program["name"], program["windowed"]) for program in manifest["programs"]]
+    assert programs == [("demo", False), ("demo-window", True)]
     assert {os.path.basename(f["path"]) for f in manifest["files"]} >= stand_ins.MINIATURE_CLOSURE
     assert (app / "_internal/notes/a.txt").is_file()
     assert list(app.rglob("key.pem")) == []

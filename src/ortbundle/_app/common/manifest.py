@@ -128,6 +128,21 @@ class Program(NamedTuple):
     windowed: bool = False
 
 
+class Product(NamedTuple):
+    """What the app's installers say of it. Each text is one line, and is empty if not known."""
+
+    name: str = ""
+    version: str = ""
+    description: str = ""
+    author: str = ""
+    email: str = ""
+    licence: str = ""
+    display_name: str = ""
+    app_id: str = ""
+    #: The path of an image.
+    icon: str = ""
+
+
 class Manifest(NamedTuple):
     target: BuiltFor
     settings: dict[str, Any]
@@ -166,6 +181,8 @@ class Manifest(NamedTuple):
     programs: tuple[Program, ...] = ()
     #: A portable app's `site-packages`.
     site: str = ""
+    #: Only `ortbundle build` records it.
+    product: Product = Product()
 
     @property
     def other_providers(self) -> list[Provider]:
@@ -224,6 +241,7 @@ def _parse(data: dict[str, Any]) -> Manifest:
         *manifest.launcher_path,
         *(program.name for program in manifest.programs),
         *filter(None, [manifest.interpreter, manifest.data_folder, manifest.site]),
+        *filter(None, [manifest.product.icon]),
     )
     return manifest._replace(left_out=tuple(map(_upgrade_entry, manifest.left_out)))
 
@@ -241,6 +259,8 @@ def to_json(value: Any) -> Any:
         return {field: item for field, item in value._asdict().items() if field != "stand_in"}
     if isinstance(value, GpuSupport) and not value.cudnn_operators:
         return {field: item for field, item in value._asdict().items() if item != ()}
+    if isinstance(value, Product):
+        return {field: text for field, text in value._asdict().items() if text}
     if isinstance(value, Provider):
         return {f: to_json(item) for f, item in value._asdict().items() if item or f == "name"}
     if hasattr(value, "_asdict"):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbundle._app.common.manifest import Program, ScriptImports
+from ortbundle._app.common.manifest import Product, Program, ScriptImports
 from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.packs import GpuPacks
 from ortbundle.build.write.writer import Writer
@@ -33,6 +33,8 @@ class App:
     imports: tuple[ScriptImports, ...] = ()
     role: Role = Role.WHOLE_APP
     programs: tuple[Program, ...] = ()
+    #: From `describe_product`.
+    product: Product = Product()  # noqa: RUF009
 
 
 class Collector(ABC):

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ortbundle.build.project.build_backend import has_backend
+from ortbundle.build.project.credits import Credits
 from ortbundle.config import settings
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.env.index import Sources
@@ -38,7 +39,7 @@ class Project:
     #: A dynamic value of this or a later field is provisional until `with_metadata` is called.
     version: Version
     description: str
-    author: str
+    credits: Credits
     #: Those with a console come first.
     programs: tuple[Program, ...]
     #: By group and name, the programs included.
@@ -73,7 +74,6 @@ class Project:
         groups = {group: _get_typed(table, key, {}) for key, group in _GROUPS.items()}
         plugins = _get_typed(table, "entry-points", {})
         groups = {group: _get_typed(plugins, group, {}) for group in plugins} | groups
-        authors = [a.get("name") for a in _get_typed(table, "authors", []) if isinstance(a, dict)]
         builds_a_wheel = has_backend(path.parent)
         dynamic = _get_typed(table, "dynamic", [])
         dynamic_keys = [key for key in ("version", *_GROUPS) if key in dynamic]
@@ -88,7 +88,7 @@ class Project:
             name,
             version=_read_version(table, installed),
             description=_get_typed(table, "description", ""),
-            author=", ".join(str(author) for author in authors if author),
+            credits=Credits.from_table(table),
             programs=_read_programs(table, name) if has_all_programs else (),
             entry_points={
                 group: {key: _get_typed(rows, key, "") for key in rows}
@@ -115,11 +115,16 @@ class Project:
                 self,
                 version=_read_version(table, None),
                 description="".join(wheel.metadata("Summary")[:1]),
+                credits=self.credits.with_defaults(Credits.from_wheel(wheel)),
                 programs=tuple(sorted(programs, key=lambda p: stated.get(p.name, len(stated)))),
                 entry_points=groups,
             )
         except BadInput as error:
             raise BadInput(f"the wheel of {self.path} {error}") from error
+
+    @property
+    def author(self) -> str:
+        return self.credits.author
 
     @property
     def import_name(self) -> str:

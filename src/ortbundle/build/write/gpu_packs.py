@@ -120,7 +120,7 @@ def name_data_folder(settings: Settings, output_name: str) -> str:
 def _remove_app_details(manifest: bytes) -> bytes:
     """Keep a pack's id the same for every version of the app, and of ortbundle."""
     fields = json.loads(manifest) | {"settings": _FIXED_SETTINGS, "app": ""}
-    del fields["imports"], fields["programs"], fields["site"]
+    del fields["imports"], fields["programs"], fields["site"], fields["product"]
     return (json.dumps(fields, indent=1) + "\n").encode()
 
 

@@ -15,6 +15,7 @@ from ortbundle._app.common.manifest import (
     BuiltFor,
     File,
     Manifest,
+    Product,
     Program,
     ScriptImports,
     to_json,
@@ -38,6 +39,7 @@ def generate_metadata(
     packs: tuple[Pack, ...] = (),
     data_folder: str = "",
     programs: tuple[Program, ...] = (),
+    product: Product = Product(),  # noqa: B008
 ) -> dict[str, bytes]:
     """Return the files by their paths in the contents folder. One plan gives the same bytes."""
     manifest = _make_manifest(plan, hashes)._replace(
@@ -45,6 +47,7 @@ def generate_metadata(
         packs=tuple(map(to_json, packs)),
         data_folder=data_folder,
         programs=programs,
+        product=product,
     )
     named: dict[str, Origin] = {}
     for origin in group_by_origin(plan.files):
@@ -52,6 +55,8 @@ def generate_metadata(
     placed = {f"{LICENCES}/{name}": origin for name, origin in named.items()}
     files = {f"{at}/{name}": text for at, o in placed.items() for name, text in o.texts.items()}
     files |= {file.path: file.stand_in for file in plan.stand_ins}
+    if product.icon:
+        files[product.icon] = Path(plan.settings.icon).read_bytes()
     if plan.files:
         files[SBOM] = _make_sbom(placed, manifest)
     return files | {NAME: manifest.dumps().encode()}

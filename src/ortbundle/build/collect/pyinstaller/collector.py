@@ -27,6 +27,7 @@ from ortbundle.build.collect.pyinstaller.source import Source
 from ortbundle.build.collect.pyinstaller.syntax_errors import check_syntax
 from ortbundle.build.collect.pyinstaller.writer import FrozenWriter
 from ortbundle.build.early_plans import EarlyPlans
+from ortbundle.build.project.product import describe_product
 from ortbundle.build.reporter import Reporter
 from ortbundle.build.write.staging import explaining_write_errors
 from ortbundle.build.write.workspace import Workspace
@@ -195,6 +196,8 @@ class PyInstallerCollector(Collector):
             packs=self._early_plans.resolve_packs(settings, self._workspace),
             imports=merge_by_script_name(scripts),
             role=Role.APP_WITH_PACKS if settings.makes_packs else Role.WHOLE_APP,
+            programs=output.programs,
+            product=describe_product(self._source.project, settings),
         )
         self._apps.append(app)
         self._build_app(app)

@@ -21,6 +21,8 @@ from PyInstaller import __main__ as pyinstaller
 from PyInstaller.building import api, build_main, utils
 from PyInstaller.depend.analysis import PyiModuleGraph
 
+from ortbundle._app.common import host, stored
+from ortbundle._app.common.manifest import Program
 from ortbundle.build.collect.pyinstaller.graph import Graph
 from ortbundle.build.collect.pyinstaller.internals import SPECS, Config, Entry
 from ortbundle.catalog import nvidia, system
@@ -49,6 +51,7 @@ class PendingOutput(NamedTuple):
     #: The name of the contents folder. Empty where that is the top, and None for one file.
     contents: str | None
     entries: Sequence[Entry]
+    programs: tuple[Program, ...]
     #: The `hooksconfig` of each of its programs.
     configs: Sequence[Config]
     #: Makes PyInstaller write the given entries to the given path.
@@ -92,7 +95,7 @@ def find_missing_internals() -> list[str]:
     for owner, names in (
         (build_main.Analysis, ("hooksconfig", "_input_binaries", "_input_datas")),
         (api.PKG, ("toc", "exclude_binaries")),
-        (api.EXE, ("name", "pkg", "dependencies", "exclude_binaries")),
+        (api.EXE, ("name", "console", "pkg", "dependencies", "exclude_binaries")),
         (api.COLLECT, ("name", "toc", "contents_directory")),
     ):
         # These are instance attributes, so look for their names in the constructor's code.
@@ -262,8 +265,18 @@ class _Steps:
 
         analyses = filter(None, (self._analysis_of[program] for program in programs))
         configs = [analysis.hooksconfig for analysis in analyses]
-        output = PendingOutput(Path(final), contents, entries, configs, assemble_at)
+        described = tuple(_describe_programs(programs))
+        output = PendingOutput(Path(final), contents, entries, described, configs, assemble_at)
         self._callbacks.before_output(output)
+
+
+def _describe_programs(programs: list[Any]) -> Iterator[Program]:
+    for program in programs:
+        name = os.path.basename(program.name)
+        name = name.removesuffix(".exe") if host.OS == "windows" else name
+        # A spec on Linux may choose a name that a manifest cannot hold, such as one with a colon.
+        if stored.stays_inside(name):
+            yield Program(name, windowed=not program.console)
 
 
 def _should_log(record: logging.LogRecord) -> bool:
