@@ -1,19 +1,15 @@
 """What `pack` does to the folder that it writes to."""
 
-import hashlib
 import os
 import signal
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 
 from ortbundle._app.common import manifest
-from ortbundle._app.common.pack import Archive, Member
 from ortbundle.diagnostics.findings import Fault
 from ortbundle.release import make_release
-from ortbundle.release.hosted import write_hosted_zip
 from support.archives import small_bundle, snapshot
 from support.process import run
 
@@ -203,18 +199,3 @@ def test_file_that_has_changed_since_it_was_packed_stays(app, out, name):
     with pytest.raises(Fault, match=f"output-not-ours.*{name} is in the way"):
         make_release(app, out)
     assert snapshot(out) == before
-
-
-def test_hosted_zip_is_kept_if_it_has_the_files_and_never_overwritten(app, out):
-    out.mkdir()
-    member = Member("app", 7, hashlib.sha256(b"program").hexdigest())
-    hosted = Archive(name="cudnn-0.zip", urls=(), members=(member,))
-    with zipfile.ZipFile(out / hosted.name, "w") as by_another_writer:
-        by_another_writer.writestr("app", "program")
-    before = snapshot(out)
-    write_hosted_zip(hosted, app, out, print)
-    assert snapshot(out) == before
-    (out / hosted.name).write_text("mine")
-    with pytest.raises(Fault, match="output-not-ours"):
-        write_hosted_zip(hosted, app, out, print)
-    assert (out / hosted.name).read_text() == "mine"

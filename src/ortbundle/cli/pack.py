@@ -1,6 +1,7 @@
 """`ortbundle pack`."""
 
 import argparse
+import functools
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 from ortbundle._app.common.text import format_megabytes
 from ortbundle.cli import console
 from ortbundle.config.settings import Settings, read_flags
-from ortbundle.release import DEFAULT_MAX_SIZE, make_release
+from ortbundle.diagnostics.findings import BadInput
+from ortbundle.release import DEFAULT_MAX_SIZE, make_installer, make_release
 
 _ABOUT = """Make archives for download, with a checksum file: zip of a Windows app, and
-tar.zst of a Linux one. The same folder gives the same bytes."""
-_EXAMPLES = """The paths that were written go to standard output, with the checksum file last. In
-SIZE, the units kB, MB, GB, k, M and G are decimal, and KiB, MiB and GiB are binary.
+tar.zst of a Linux one. The same folder gives the same bytes. With --installer, make
+a setup.exe or a .deb instead."""
+_EXAMPLES = """The paths that were written go to standard output, with the checksum file last. That
+file lists all the others, the zips of hosted GPU packs too. In SIZE, the units kB, MB, GB, k, M
+and G are decimal, and KiB, MiB and GiB are binary.
 
 Every archive holds one folder with DIR's name, and all its files are dated 1 January 2000. Another
 release of zstandard or zlib may compress differently. A tar.zst keeps links and modes, but no
@@ -29,6 +33,7 @@ examples:
   ortbundle pack dist/app                                # dist/app.tar.zst, or dist/app.zip
   ortbundle pack dist/app -o release/app-1.0.tar.zst --level 12
   ortbundle pack dist/app -o release --max-size 1GB      # release/app.part1of3.tar.zst, ...
+  ortbundle pack dist/app --installer -o release         # release/app_1.0_amd64.deb
 """
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?b?")
 
@@ -36,10 +41,13 @@ _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?b?")
 def run(argv: list[str]) -> int:
     options = _make_parser().parse_args(argv)
     progress = console.Progress()
-    release = make_release(
+    if options.installer and options.max_size is not None:
+        raise BadInput("--max-size is for archives; an installer is always one file")
+    max_size = DEFAULT_MAX_SIZE if options.max_size is None else options.max_size
+    make_archives = functools.partial(make_release, max_size=max_size)
+    release = (make_installer if options.installer else make_archives)(
         options.folder,
         options.output,
-        max_size=options.max_size,
         level=options.level,
         waive=Settings().updated(read_flags(options), "the command line").waive,
         accept=options.accept or (),
@@ -66,10 +74,13 @@ def _parse_size(text: str) -> int:
 def _make_parser() -> console.Parser:
     parser = console.Parser("ortbundle pack", _ABOUT, _EXAMPLES)
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder from build or vendor")
+    parser.flag(
+        "--installer", "write NAME-VERSION-setup.exe or NAME_VERSION_ARCH.deb, not archives"
+    )
     text = "the archive's name, or a folder for it (default: beside DIR)"
     parser.option("-o --output PATH", text, type=Path)
     text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
-    parser.option("--max-size SIZE", text, type=_parse_size, default=DEFAULT_MAX_SIZE)
+    parser.option("--max-size SIZE", text, type=_parse_size)
     text = "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6)"
     parser.option("--level N", text, type=int)
     text = "release this file or folder of DIR, although no build made it"

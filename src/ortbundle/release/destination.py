@@ -1,7 +1,8 @@
 """Name the archives, and replace earlier ones only when the new ones are complete.
 
 The checksum file says which archives an earlier run wrote. Only those are replaced or deleted, and
-only if they have not changed since.
+only if they have not changed since. It also lists the zips of hosted GPU packs, which are never
+deleted, since apps of earlier releases download them.
 """
 
 import contextlib
@@ -19,24 +20,22 @@ from ortbundle.native.binary.fingerprint import sha256_of
 _LIKE_AN_ARCHIVE = re.compile(
     r".*\.(zip|7z|rar|tar|t[gbx]z|tzst|gz|bz2|xz|zst)", re.IGNORECASE | re.DOTALL
 )
+_LIKE_AN_INSTALLER = re.compile(r".*\.(deb|exe|msi|rpm)", re.IGNORECASE | re.DOTALL)
+#: The name of a GPU pack's zip ends with a hash of its members.
+_HOSTED_ZIP = re.compile(r"[^/\\]+-[0-9a-f]{16}\.zip")
 _MAX_CHECKSUMS_BYTES = 1 << 20
 
 
 class Destination:
-    def __init__(self, output: Path | None, top: Path, system: str, suffix: str) -> None:
-        """`output` is an archive if it is named like one, and otherwise a folder."""
-        folder, stem = output or top.parent, top.name
-        if output and _LIKE_AN_ARCHIVE.fullmatch(output.name) and not output.is_dir():
-            folder, stem = output.parent, output.name.removesuffix(suffix)
-            if stem in ("", output.name):
-                system = system.capitalize()
-                raise BadInput(f"-o {output}: an app for {system} is packed as NAME{suffix}")
+    """Where the archives of one release go. An installer is treated as a single archive."""
+
+    def __init__(self, folder: Path, stem: str, suffix: str, top: Path) -> None:
         if not stem.isprintable() or "\\" in stem:
             raise BadInput(f"{stem} cannot be listed in a checksum file; choose a name with -o")
         if Path(os.path.realpath(folder)).is_relative_to(top):
-            raise BadInput(f"-o {output} is inside {top}; choose a place outside the app")
+            raise BadInput(f"-o: {folder} is inside {top}; choose a place outside the app")
         if os.path.lexists(folder) and not folder.is_dir():
-            raise BadInput(f"-o: {folder} is not a folder; give a folder, or NAME{suffix}")
+            raise BadInput(f"-o: {folder} is not a folder; give a folder, or a new name for one")
         self.folder = folder
         #: The archive, unless it has to be split into parts.
         self.archive = folder / f"{stem}{suffix}"
@@ -46,6 +45,24 @@ class Destination:
         #: Holds a whole set of new archives until all of them have been moved into `folder`.
         self._ready = name_sibling(self.archive, "whole")
         self._hashes: dict[tuple[object, ...], str] = {}
+
+    @classmethod
+    def for_archive(cls, output: Path | None, top: Path, system: str, suffix: str) -> "Destination":
+        """`output` is an archive if it is named like one, and otherwise a folder."""
+        if output is None or not _is_named_like(_LIKE_AN_ARCHIVE, output):
+            return cls(output or top.parent, top.name, suffix, top)
+        stem = output.name.removesuffix(suffix)
+        if stem in ("", output.name):
+            system = system.capitalize()
+            raise BadInput(f"-o {output}: an app for {system} is packed as NAME{suffix}")
+        return cls(output.parent, stem, suffix, top)
+
+    @classmethod
+    def for_installer(cls, output: Path | None, top: Path, name: str) -> "Destination":
+        patterns = (_LIKE_AN_ARCHIVE, _LIKE_AN_INSTALLER)
+        if output and any(_is_named_like(pattern, output) for pattern in patterns):
+            raise BadInput(f"-o {output}: with --installer, give a folder; the file is {name}")
+        return cls(output or top.parent, *os.path.splitext(name), top)
 
     @contextlib.contextmanager
     def replacing(self, on_wait: Callable[[str], None]) -> Iterator[Path]:
@@ -87,7 +104,8 @@ class Destination:
             if self._hash(path) not in expected:
                 raise output_not_ours(path, "has changed since it was packed")
         if os.path.lexists(self.checksums) and not is_empty_file(self.checksums):
-            is_ours = listed and all(map(self._is_archive, listed))
+            others = [name for name in listed if not self._is_archive(name)]
+            is_ours = len(others) < len(listed) and all(map(is_hosted_zip, others))
             if not (is_ours and filesystem.has_content(self.checksums, format_checksums(listed))):
                 raise output_not_ours(self.checksums, "is not as 'ortbundle pack' writes it")
 
@@ -128,6 +146,10 @@ def format_checksums(checksums: Mapping[str, str]) -> bytes:
     return os.fsencode("".join(f"{digest}  {name}\n" for name, digest in checksums.items()))
 
 
+def is_hosted_zip(name: str) -> bool:
+    return _HOSTED_ZIP.fullmatch(name) is not None
+
+
 def is_empty_file(path: Path) -> bool:
     """An empty file may be replaced. Tools such as mktemp create one to reserve a name."""
     return _is_regular_file(path) and path.stat().st_size == 0
@@ -136,6 +158,10 @@ def is_empty_file(path: Path) -> bool:
 def output_not_ours(path: Path, cause: str) -> Fault:
     fix = "delete or move it, or choose another name with -o"
     return Fault(diagnose("output-not-ours", f"{path} is in the way, and {cause}", fix))
+
+
+def _is_named_like(pattern: re.Pattern[str], output: Path) -> bool:
+    return bool(pattern.fullmatch(output.name)) and not output.is_dir()
 
 
 def _is_regular_file(path: Path) -> bool:

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -16,38 +16,55 @@ from ortbundle._app.common import manifest
 from ortbundle.build.write import filesystem
 from ortbundle.build.write.staging import name_sibling, staging
 from ortbundle.native.binary.fingerprint import same_content, sha256_of
-from ortbundle.release.destination import Destination, is_empty_file, read_checksums
+from ortbundle.release.destination import Destination, is_empty_file, is_hosted_zip, read_checksums
 from ortbundle.release.formats import Format
 
 _FOLDER = "earlier"
 _MAX_LABEL = 100
+#: Given the old files and the new ones, which differ, it returns the version of the old ones. That
+#: is empty if it is not known, and None if they need not be kept.
+VersionFinder = Callable[[list[Path], list[Path]], str | None]
 
 
 def keep_earlier_release(
-    destination: Destination, new: Path, archive_format: Format, app: str, *, compare_files: bool
+    destination: Destination, new: Path, written: Mapping[str, str], find_version: VersionFinder
 ) -> Path | None:
-    """Return where the destination's archives were kept, or None if `new` is the same release.
+    """Return where the destination's archives were kept, or None if they were not.
 
-    `app` is the new release's name and version. Where the old release has the same,
-    `compare_files` lets their files decide.
+    `written` has the hashes of the new archives, which are in the folder `new`.
     """
     destination.check_ownership()
-    old_archives = [path for path in destination.list_archives() if not is_empty_file(path)]
-    new_checksums = read_checksums(new / destination.checksums.name)
-    if not old_archives or read_checksums(destination.checksums) == new_checksums:
+    old = [path for path in destination.list_archives() if not is_empty_file(path)]
+    listed = read_checksums(destination.checksums)
+    if not old or {path.name: listed.get(path.name) for path in old} == written:
         return None
+    version = find_version(old, [new / name for name in written])
+    if version is None:
+        return None
+    label = re.sub(r"[^A-Za-z0-9.+-]", "_", version)[:_MAX_LABEL].rstrip(".")
+    label = label or sha256_of(destination.checksums)[:12]
+    # The kept checksum file lists the zips of the GPU packs too.
+    zips = (destination.folder / name for name in listed if is_hosted_zip(name))
+    files = dict.fromkeys([*old, *filter(Path.is_file, zips), destination.checksums])
+    return _link_into(destination.folder / _FOLDER, label, list(files))
+
+
+def find_archived_version(
+    old: list[Path], new: list[Path], archive_format: Format, app: str, *, compare_files: bool
+) -> str | None:
+    """A `VersionFinder` for archives. `app` is the new release's name and version.
+
+    Where the old release has the same, `compare_files` lets their files decide.
+    """
     try:
-        old_app = _read_app(old_archives, archive_format)
-        if old_app == app:
-            if not compare_files:
-                return None
-            if _have_same_files(old_archives, [new / n for n in new_checksums], archive_format):
-                return None
+        old_app = _read_app(old, archive_format)
+        if old_app == app and (not compare_files or _have_same_files(old, new, archive_format)):
+            return None
     except Exception:
         # Each decoder has errors of its own. An archive that cannot be read is kept.
-        old_app = ""
-    label = _parse_version(old_app) or sha256_of(destination.checksums)[:12]
-    return _link_into(destination.folder / _FOLDER, label, [*old_archives, destination.checksums])
+        return ""
+    match = re.search(r" (v?\d\S*)$", old_app)
+    return match[1] if match else ""
 
 
 def _read_app(archives: Iterable[Path], archive_format: Format) -> str:
@@ -58,12 +75,6 @@ def _read_app(archives: Iterable[Path], archive_format: Format) -> str:
                 if name.endswith(f"/{manifest.NAME}") and name.count("/") <= 2:
                     return str(json.loads(content.read(manifest.MAX_BYTES)).get("app", ""))
     return ""
-
-
-def _parse_version(app: str) -> str:
-    """Return the version as the name of a folder, or nothing if there is none."""
-    match = re.search(r" (v?\d\S*)$", app)
-    return re.sub(r"[^A-Za-z0-9.+-]", "_", match[1])[:_MAX_LABEL].rstrip(".") if match else ""
 
 
 def _have_same_files(old: Iterable[Path], new: Iterable[Path], archive_format: Format) -> bool:

@@ -23,7 +23,7 @@ def write_archives(
     path: Path,
     max_size: int,
     contents: str = "",
-    progress: Callable[[str], None] = lambda _: None,
+    on_read: Callable[[int], None] = lambda _: None,
 ) -> dict[str, str]:
     """Write `path`, or numbered parts in its place, and return the SHA-256 of each by its name.
 
@@ -38,7 +38,6 @@ def write_archives(
 
     longest_receipt = make_receipt(parts.MAX_COUNT, parts.MAX_COUNT, hashlib.sha256().hexdigest())
     room = max_size - _size_bound(longest_receipt) - _END_BYTES
-    on_read = _report_tenths(sum(entry.size for entry in entries), progress)
     archives = [_Archive(path.with_name("1"), archive_format)]
     try:
         for entry in entries:
@@ -153,18 +152,6 @@ def _measure_compressed(entry: Entry, archive_format: Format) -> int:
     archive.add(entry)
     archive.flush()
     return archive.size_bound
-
-
-def _report_tenths(total: int, progress: Callable[[str], None]) -> Callable[[int], None]:
-    done = 0
-
-    def on_read(count: int) -> None:
-        nonlocal done
-        before, done = done, done + count
-        if count and 10 * done // total > 10 * before // total:
-            progress(f"{100 * done // total}%")
-
-    return on_read
 
 
 def _make_too_large_error(entry: Entry, needed: int, reserved: int, max_size: int) -> Fault:

@@ -21,7 +21,7 @@ from ortbundle.env.source import Wheel
 FILE = "pyproject.toml"
 _GROUPS = {"scripts": "console_scripts", "gui-scripts": "gui_scripts"}
 _KINDS: dict[type, str] = {str: "a string in quotes", list: "a list", dict: "a table"}
-_FILE_NAME = r"(?!_internal$)\w([\w .+-]{0,98}[\w+-])?"
+FILE_NAME = r"(?!_internal$)\w([\w .+-]{0,98}[\w+-])?"
 
 
 class Program(NamedTuple):
@@ -144,7 +144,7 @@ def _get_typed(table: dict[str, Any], key: str, default: Any) -> Any:
 
 
 def _check_file_name(name: str, what: str) -> str:
-    if not re.fullmatch(_FILE_NAME, name):
+    if not re.fullmatch(FILE_NAME, name):
         raise BadInput(
             f"has {name!r} as {what}, which cannot name a file of the app; "
             "use up to 100 letters and digits, with - _ or . between them"

@@ -1,0 +1,1 @@
+"""Turn a finished folder into an installer, with the tool that is usual for its system."""
