@@ -20,10 +20,14 @@ def get_cache_variable() -> str:
     return "LOCALAPPDATA" if host.OS == "windows" else "XDG_CACHE_HOME"
 
 
-def choose_folder(settings: Settings, *, hashed: bool) -> Path:
+def get_cache_folder() -> Path:
     base = os.environ.get(get_cache_variable()) or os.path.expanduser("~/.cache")
+    return Path(base, "ortbundle").absolute()
+
+
+def choose_folder(settings: Settings, *, hashed: bool) -> Path:
     key = ascii((__version__, sys.executable, sys.path, settings, hashed))
-    return Path(base, "ortbundle", "run", hashlib.sha256(key.encode()).hexdigest()[:16]).absolute()
+    return get_cache_folder() / "run" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def read_stamps(paths: Iterable[str | Path]) -> dict[str, str]:
