@@ -2,6 +2,7 @@
 
     startup     first of all: the runtime hook of a frozen app, or a vendored folder's `.pth` file,
                 calls it before the app's own code
+    portable    in place of that hook in a portable app, whose launchers call it too
     unfrozen    in place of that hook under `ortbundle run`
     boot/       at every start: it reads the manifest and waits for imports, and loads no CUDA yet
     ort/        from `import onnxruntime` on: `patches` wraps its calls at once, and the rest is

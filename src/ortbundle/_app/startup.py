@@ -25,22 +25,31 @@ def start(root: str) -> None:
     # An app can import this package without having been bundled with CUDA.
     if not any(os.path.exists(os.path.join(root, name)) for name in (manifest.NAME, manifest.SBOM)):
         return
-    try:
-        bundle = install(root, prepare_process(root))
-    except Exception as error:
-        report_start_error(root, error)
-        if sys.argv[1:2] in ([DOCTOR], [manifest.PROBE], [manifest.IMPORTS]):
-            sys.exit(1)
-        return
-    if sys.argv[1:2] == [manifest.IMPORTS] and len(sys.argv) == 3:
+    bundle = set_up(root)
+    if bundle and is_import_check():
         from ortbundle._app.boot import entry_script
         from ortbundle._app.doctor import import_check
 
-        scripts, folder = bundle.manifest.imports, sys.argv[2]
-        entry_script.call_before_script(lambda script: import_check.run(scripts, folder, script))
+        scripts = bundle.manifest.imports
+        entry_script.call_before_script(
+            lambda script: import_check.run(scripts, entry_script.get_script_name(script))
+        )
     # Where there are GPU packs, their own hook does this.
-    if not bundle.manifest.packs:
+    if not (bundle and bundle.manifest.packs):
         run_doctor_or_probe(bundle)
+
+
+def set_up(root: str) -> libraries.Libraries | None:
+    """Return the bundle whose contents folder is `root`, or warn and return None."""
+    try:
+        return install(root, prepare_process(root))
+    except Exception as error:
+        report_start_error(root, error)
+        return None
+
+
+def is_import_check() -> bool:
+    return sys.argv[1:2] == [manifest.IMPORTS] and len(sys.argv) == 3
 
 
 def start_in_python_folder(root: str) -> None:
@@ -127,8 +136,12 @@ def _apply_telemetry_setting(settings: dict[str, object], watcher: ImportWatcher
     watcher.after(ONNXRUNTIME_CLASSES, telemetry.disable_events)
 
 
-def run_doctor_or_probe(bundle: libraries.Libraries) -> None:
+def run_doctor_or_probe(bundle: libraries.Libraries | None) -> None:
     """Run the doctor or the probe, if the program was started for one, and exit."""
+    if bundle is None:
+        if sys.argv[1:2] in ([DOCTOR], [manifest.PROBE], [manifest.IMPORTS]):
+            sys.exit(1)
+        return
     if sys.argv[1:2] == [DOCTOR]:
         from ortbundle._app.doctor import doctor
 
@@ -150,7 +163,7 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
         if host.OS == "windows":
             from ortbundle._app.boot import windows
 
-            site = os.path.dirname(found.packages[0]) if found.packages else ""
+            site = os.path.dirname(found.packages[0]) if found.packages else found.site
             windows.load_onnxruntime_by_short_path(os.path.normpath(os.path.join(root, site)))
         watcher = _after_onnxruntime_import(lambda ort: patch_onnxruntime(ort, bundle))
         for package in found.activate_before:

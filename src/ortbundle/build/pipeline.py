@@ -95,7 +95,8 @@ def _write(output: Output, reporter: Reporter) -> None:
     for each in output.plans:
         reporter.report(*plan.apply_waivers(*check_records(each, hashes)))
 
-    written = packs.describe(app.settings, app.path.name, hashes) if packs else WrittenPacks()
+    name = app.name or app.path.name
+    written = packs.describe(app.settings, name, hashes) if packs else WrittenPacks()
     generated = generate_metadata(
         plan, hashes, app.imports, written.packs, written.data_folder, app.programs, app.product
     )

@@ -4,23 +4,27 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbundle._app.common import manifest
+from ortbundle._app.common import host, manifest
 from ortbundle._app.common.manifest import Manifest
 from ortbundle._app.common.pack import Pack, list_packs
 from ortbundle.bundle import carchive, locate
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.native.loader import SearchContext
 from ortbundle.plan.layouts import (
+    CollectedLayout,
     Folder,
     Layout,
     PackLayout,
+    PortableLayout,
     ProgramLayout,
     PyInstallerLayout,
     PythonLayout,
 )
+from ortbundle.plan.layouts.portable import SCRIPT_FOLDER
 
 _LAYOUTS = {
-    kind.name: kind for kind in (PyInstallerLayout, PythonLayout, ProgramLayout, PackLayout)
+    kind.name: kind
+    for kind in (PyInstallerLayout, PortableLayout, PythonLayout, ProgramLayout, PackLayout)
 }
 _NO_MANIFEST = Manifest(manifest.BuiltFor("", ""), {}, (), (), (), (), ())
 
@@ -62,9 +66,38 @@ class Bundle(Folder):
         search = self.layout.search(self, self.manifest)
         return replace(search, folders=(*search.folders, *folders))
 
+    @property
+    def is_built(self) -> bool:
+        """Whether a build made the whole folder. `vendor` only adds to one."""
+        return issubclass(self.layout, CollectedLayout)
+
+    @property
+    def is_portable(self) -> bool:
+        return self.layout is PortableLayout
+
+    @property
+    def own_folder(self) -> Path:
+        """Where the app's own packages and its `add-data` are."""
+        beside_script = self.contents / SCRIPT_FOLDER
+        if self.is_portable and beside_script.is_dir():
+            return beside_script
+        return self.contents / self.manifest.site
+
+    @property
+    def runs_here(self) -> bool:
+        """Whether it was built for this machine's system, as far as its manifest says."""
+        return self.manifest.target[:2] == (host.OS, host.get_machine())
+
+    def list_launchers(self) -> list[Path]:
+        """Return a portable app's programs, the main one first."""
+        suffix = ".exe" if self.manifest.target.os == "windows" else ""
+        return [self.top / (program.name + suffix) for program in self.manifest.programs]
+
     def probe_program(self) -> Path | None:
         """Return the program that takes the layout's `probe` arguments."""
         if self.manifest.interpreter:
             return self.contents / self.manifest.interpreter
+        if self.is_portable:
+            return next(iter(self.list_launchers()), None)
         files = [self.program] if self.program else filter(Path.is_file, sorted(self.top.glob("*")))
         return next(filter(carchive.has_runtime_hook, files), None)

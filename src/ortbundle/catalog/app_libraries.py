@@ -25,6 +25,11 @@ _OPTIONAL = re.compile(
     r"|(lib)?mkl_"
     r").*"
 )
+#: Modules that import Tk, and that only an app which imports Tk itself would use.
+_TK_ADAPTERS = re.compile(
+    r"PIL/(ImageTk|_tkinter_finder)\.py|tqdm/tk\.py|(IPython|ipykernel|debugpy|pip|setuptools)/.*"
+    r"|(.*/)?(tests?|examples?|demos?)/.*"
+)
 _EXTENSION_MODULE = re.compile(r".*\.(pyd|(cpython-[\w-]+|abi3)\.so)", re.IGNORECASE)
 
 _DEBIAN_PACKAGES = {
@@ -57,6 +62,10 @@ def is_opencv_qt_platform(path: str) -> bool:
 
 def is_optional(path: str) -> bool:
     return _OPTIONAL.fullmatch(path) is not None and not is_qt_platform(path)
+
+
+def is_tk_adapter(path: str) -> bool:
+    return _TK_ADAPTERS.fullmatch(path) is not None
 
 
 def is_extension_module(path: str) -> bool:

@@ -3,24 +3,30 @@
 import difflib
 import os
 import re
+from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ortbundle.build import pipeline
-from ortbundle.build.collect.pyinstaller.collector import PyInstallerCollector
-from ortbundle.build.collect.pyinstaller.source import Source
 from ortbundle.build.early_plans import EarlyPlans
+from ortbundle.build.project.inputs import find_source
 from ortbundle.build.reporter import Reporter
+from ortbundle.build.write.staging import explaining_write_errors
+from ortbundle.build.write.workspace import ELSEWHERE, Workspace
 from ortbundle.catalog.gpus import PRESETS
 from ortbundle.cli import console, planning
 from ortbundle.cli import verify as verify_command
-from ortbundle.config.settings import read_flags
-from ortbundle.config.values import INSTALL_POLICIES
+from ortbundle.config.settings import Settings, read_flags, read_project_settings
+from ortbundle.config.values import INSTALL_POLICIES, TARGETS
 from ortbundle.diagnostics.findings import BadInput, has_errors
 from ortbundle.env.environment import Environment
 from ortbundle.plan.model import PackPlan, Plan
 
-_ABOUT = """Freeze an app with PyInstaller, with the libraries that its ONNX Runtime
-needs for CUDA, DirectML or a plug-in, and verify the result."""
+if TYPE_CHECKING:
+    from ortbundle.build.collect.pyinstaller.source import Source
+
+_ABOUT = """Build an app with the libraries that it needs for CUDA, DirectML or a plug-in, and
+verify the result. The app is frozen with PyInstaller, unless --portable or --target is given."""
 _EXAMPLES = """Progress and findings go to standard error, and the table of libraries to standard
 output. For PyInstaller's own log, add -- --log-level INFO. A generated spec is written to the work
 folder, so it never overwrites one of yours.
@@ -28,8 +34,12 @@ folder, so it never overwrites one of yours.
 A dry run does not run the spec, so it reads hooksconfig only if that is a literal. With --onedir,
 the program is in the work folder while the spec runs; code that signs or moves it finds it there.
 
+After --, a portable build takes --distpath, --workpath, --name, --noconfirm, --windowed and
+--hidden-import. Its dry run installs the dependencies in the work folder.
+
 examples:
   ortbundle build .
+  ortbundle build . --target windows --gpu-pack
   ortbundle build app.spec
   ortbundle build app.spec --onedir -- --distpath release
   ortbundle build app.spec --gpu-pack --gpu-pack-extra pascal-to-blackwell
@@ -42,24 +52,60 @@ def run(argv: list[str]) -> int:
     options, unknown = _make_parser().parse_known_args(argv[:split])
     if unknown:
         raise BadInput(f"unknown argument {unknown[0]}; {_suggest_flag(unknown[0])}")
-    progress, environment = console.Progress(), Environment.running()
-    reporter = Reporter(progress, console.show_finding)
-    for_pyinstaller = argv[split + 1 :]
-    source = Source(options.source, for_pyinstaller, read_flags(options), environment, progress)
+    progress, arguments, flags = console.Progress(), argv[split + 1 :], read_flags(options)
+    reporter, path = Reporter(progress, console.show_finding), find_source(options.source)
+    settings = read_project_settings(path.parent).updated(flags, "the command line", Path.cwd())
+    if settings.is_portable:
+        outputs = _build_portable(path, arguments, options, settings, reporter)
+    else:
+        outputs = _build_frozen(path, arguments, options, reporter)
+    _show_outputs(outputs, progress, dry_run=options.dry_run)
+    return int(any(output.verdict and has_errors(output.verdict.findings) for output in outputs))
+
+
+def _build_portable(
+    path: Path, arguments: list[str], options: Namespace, settings: Settings, reporter: Reporter
+) -> list[pipeline.Output]:
+    from ortbundle.build.collect.portable.collector import PortableCollector
+    from ortbundle.build.collect.portable.source import PortableSource
+
+    if options.onedir:
+        raise BadInput("--onedir is for PyInstaller, and a portable app is always a folder")
+    source = PortableSource(path, arguments, read_flags(options), settings)
+    workspace = Workspace(
+        source.work,
+        source.dist,
+        source.folder,
+        reporter.progress,
+        hardlink=options.hardlink,
+        overwrite=source.options.noconfirm,
+    )
+    with explaining_write_errors(source.folder, ELSEWHERE), workspace:
+        collector = PortableCollector(source, workspace, reporter)
+        return pipeline.build(collector, reporter, write=not options.dry_run, prove=options.verify)
+
+
+def _build_frozen(
+    path: Path, arguments: list[str], options: Namespace, reporter: Reporter
+) -> list[pipeline.Output]:
+    # PyInstaller is slow to import, and a portable build does without it.
+    from ortbundle.build.collect.pyinstaller.collector import PyInstallerCollector
+    from ortbundle.build.collect.pyinstaller.source import Source
+
+    environment = Environment.running()
+    source = Source(path, arguments, read_flags(options), environment, reporter.progress)
     if options.dry_run:
         _show_previews(source, EarlyPlans(environment, reporter))
-        return 0
-
+        return []
     collector = PyInstallerCollector(
         source, environment, reporter, onedir=options.onedir, hardlink=options.hardlink
     )
     outputs = pipeline.build(collector, reporter, prove=options.verify)
     planning.show_package_data(list(collector.package_data.values()))
-    _show_outputs(outputs, progress)
-    return int(any(output.verdict and has_errors(output.verdict.findings) for output in outputs))
+    return outputs
 
 
-def _show_previews(source: Source, early_plans: EarlyPlans) -> None:
+def _show_previews(source: "Source", early_plans: EarlyPlans) -> None:
     for plan in [early_plans.preview(settings) for settings in source.read_literal_settings()]:
         console.report(plan.findings)
         planning.show(plan, with_left_out=True)
@@ -70,14 +116,18 @@ def _show_previews(source: Source, early_plans: EarlyPlans) -> None:
         console.log("The spec computes its hooksconfig, which a dry run does not apply.")
 
 
-def _show_outputs(outputs: list[pipeline.Output], progress: console.Progress) -> None:
+def _show_outputs(
+    outputs: list[pipeline.Output], progress: console.Progress, *, dry_run: bool
+) -> None:
     shown: list[Plan] = []
     for output in outputs:
         for plan in output.plans:
             if plan not in shown:
                 shown.append(plan)
-                planning.show(plan, with_left_out=False)
+                planning.show(plan, with_left_out=dry_run)
         unfit = planning.show_conclusion(output.plan, output.verdict, output.packs)
+        if dry_run:
+            continue
         path = output.app.path
         shown_path = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path
         ran = verify_command.describe_smoke_result(output.verdict)
@@ -95,7 +145,7 @@ def _make_parser() -> console.Parser:
     usage = "%(prog)s PROJECT|SPEC|SCRIPT [options] [-- PYINSTALLER-OPTIONS]"
     parser = console.Parser("ortbundle build", _ABOUT, _EXAMPLES, usage)
     parser.add_argument("source", type=Path, metavar="PROJECT|SPEC|SCRIPT")
-    parser.flag("--dry-run", "show the plan and write nothing")
+    parser.flag("--dry-run", "show the plan and write no app")
     parser.flag("--onedir", "make a folder from a one-file spec")
     text = "link the libraries, not copy them; signing the result would then change your wheels"
     parser.flag("--hardlink", text)
@@ -111,6 +161,15 @@ def _make_parser() -> console.Parser:
     verify_command.add_smoke_options(parser)
     text = "do not run the app, whatever the settings say"
     parser.add_argument("--no-smoke", dest="smoke", action="store_const", const=False, help=text)
+
+    parser.section("portable builds: a real Python with the app's own wheels, from any machine")
+    text = "whether to ship a real Python instead of freezing the app (default: with --target)"
+    parser.negatable("--portable", text)
+    parser.choice("--target", TARGETS, "build a portable app for this system, in dist/NAME-TARGET")
+    text = "the app's Python (default: the version that the project pins, else the running one)"
+    parser.option("--python VERSION|DIR", text)
+    text = "the oldest glibc that the app must run on (default: 2.28, if its wheels allow that)"
+    parser.option("--glibc VERSION", text)
 
     parser.section("GPU packs: a small app that fetches the GPU libraries on the user's machine")
     text = "whether the app downloads its GPU libraries instead of shipping them (default: no)"

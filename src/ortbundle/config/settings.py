@@ -78,6 +78,14 @@ class Settings:
     package_data: bool | None = None
     #: Distributions to collect nothing for.
     skip_package_data: tuple[str, ...] = ()
+    #: Whether the app is a real Python with its wheels, and not frozen. None: if `target` is set.
+    portable: bool | None = None
+    #: The system that a portable app is for. Empty for this machine's.
+    target: str = ""
+    #: A portable app's Python: a version, as in `3.12`, or the absolute path of a folder.
+    python: str = ""
+    #: The oldest glibc that a portable app must run on.
+    glibc: str = ""
     #: Not a setting: the name and version under `[project]`, for the app's doctor.
     app: str = ""
     #: Not a setting: the project's name alone, which keeps two projects' GPU packs apart.
@@ -120,10 +128,15 @@ class Settings:
         """A project may have `gpu-pack` set and still make one build with `--no-cuda`."""
         return self.gpu_pack and self.cuda
 
+    @property
+    def is_portable(self) -> bool:
+        return bool(self.target) if self.portable is None else self.portable
+
     def to_json(self) -> dict[str, object]:
         """Return the settings for the manifest. Paths are cut to names, to hide this machine."""
         values = {name: getattr(self, field.name) for name, field in _FIELDS.items()}
         del values["icon"], values["add-data"], values["smoke"], values["smoke-env"]
+        del values["portable"], values["target"], values["python"]
         return values | {key: tuple(map(os.path.basename, values[key])) for key in _PATHS}
 
 

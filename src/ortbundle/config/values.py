@@ -20,9 +20,12 @@ from ortbundle.diagnostics.findings import BadInput
 
 FALLBACK_POLICIES = ["warn", "dialog", "error", "silent"]
 INSTALL_POLICIES = ["ask", "auto", "manual"]
+TARGETS = ["windows", "linux"]
 LONGEST_NAME = 255
 BACKSLASH_HINT = "in double quotes a backslash starts an escape, so write a path with / or in '...'"
 _LONGEST_DISPLAY_NAME = 100
+#: conda-forge has no Python for an older one.
+_OLDEST_GLIBC = "2.17"
 _APP_ID = r"[a-z0-9]([a-z0-9._-]{0,98}[a-z0-9])?"
 
 
@@ -36,6 +39,8 @@ def parse_value(name: str, value: object, default: object, folder: Path) -> Any:
             return _resolve_path(_check_path(text.strip(" ")), folder) if value else text
         case "display-name":
             return _parse_display_name(_read_string(value))
+        case "python":
+            return _parse_python(_read_string(value).strip(), folder)
         case "from" | "models":
             return tuple(_resolve_path(text, folder) for text in _read_paths(value))
         case "roots":
@@ -124,6 +129,18 @@ def _parse_display_name(text: str) -> str:
     return name
 
 
+def _parse_python(text: str, folder: Path) -> str:
+    """Take a version, or else a folder. conda-forge decides on the patch release."""
+    if re.fullmatch(r"[\d.]+", text) and text.strip("."):
+        if not re.fullmatch(r"3\.\d\d?", text):
+            raise BadInput(f"cannot be {text!r}; give a version such as 3.12, or a folder")
+        return text
+    path = _resolve_path(_check_path(text), folder) if text else ""
+    if path and not os.path.isdir(path):
+        raise BadInput(f"names {path}, which is not a folder; give one, or a version such as 3.12")
+    return path
+
+
 def _parse_root(text: str, folder: Path) -> str:
     """A root without a separator is a library's name, and not a path."""
     return _resolve_path(text, folder) if "/" in text or "\\" in text else text
@@ -193,6 +210,11 @@ def _check_app_id(text: str) -> None:
         )
 
 
+def _check_glibc(text: str) -> None:
+    if text and not (re.fullmatch(r"2\.\d\d", text) and text >= _OLDEST_GLIBC):
+        raise BadInput(f"cannot be {text!r}; give a version from {_OLDEST_GLIBC} on, as in 2.28")
+
+
 def _check_host(text: str) -> None:
     if not re.fullmatch(r"[\w.-]+", text):
         # The text is not repeated, as an address may hold a token.
@@ -216,10 +238,12 @@ def _check_parses(text: str, parse: Callable[[str], object]) -> None:
 #: The check of a setting's word, or of each word in its list.
 _WORD_CHECKS: dict[str, Callable[[str], None]] = {
     "app-id": _check_app_id,
+    "glibc": _check_glibc,
     "gpu": lambda text: _check_parses(text, parse_gpu),
     "gpu-pack-install": lambda text: _check_choice(text, INSTALL_POLICIES),
     "gpu-pack-wheel-host": _check_host,
     "min-driver": lambda text: _check_parses(text, parse_driver),
     "on-cpu-fallback": lambda text: _check_choice(text, FALLBACK_POLICIES),
+    "target": lambda text: _check_choice(text, TARGETS) if text else None,
     "waive": _check_code,
 }

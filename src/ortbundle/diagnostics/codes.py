@@ -46,6 +46,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "gpu-not-served": ("error", "The build cannot run on a GPU that `--gpu` names. The provider has no code for that GPU, this CUDA or cuDNN does not support it, or the provider's GPU code cannot be read."),
     "gpu-not-supported": ("error", "In the app: the build has no code for this GPU, or the model needs cuDNN and cuDNN does not support the GPU. `status()` and the doctor assume that a model needs cuDNN. Build with `--gpu` to learn which releases serve the card."),
     "gpu-pack-unfit": ("error", "Another part of the app uses NVIDIA's libraries, and cannot wait for a GPU pack. Build without `--gpu-pack`."),
+    "glibc-too-new": ("error", "A file of a portable app needs a newer glibc than `glibc` names. Without that setting this is a note, and the app needs the newer one."),
     "import-failed": ("error", "A module that the app imports fails to import in the finished app, or has a syntax error. This is only a warning if the app may never reach that import, or if the import needs a driver, a display or a GPU pack."),
     "installer-size": ("warning", "Before compression, the Windows app is near or over the size that an NSIS installer can hold. The message says if it is too large for Inno Setup as well."),
     "keep-matches-nothing": ("warning", "A name in `keep` matches no library, or a name in `skip-provider` matches no plug-in. Correct the name. To add a library that nothing else needs, use `roots`."),

@@ -28,7 +28,7 @@ from ortbundle.plan.layouts import PyInstallerLayout
 def walk_bundle(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> Closure:
     """Walk as the end user's loader would, with nothing of this machine but `folders`."""
     search = replace(bundle.search(folders), host=False)
-    if bundle.layout is not PyInstallerLayout and provider.os == "linux":
+    if not bundle.is_built and provider.os == "linux":
         # Other freezers put the system's C++ library and the like wherever they please.
         copies = (binary.path for binary in bundle.binaries if system.is_system(binary.path.name))
         search = replace(search, loaded=(*search.loaded, *copies))
@@ -50,7 +50,7 @@ def report_missing_provider(bundle: Bundle) -> Finding:
     ]
     message = "the bundle has no usable onnxruntime_providers_cuda, so the app would run on the CPU"
     rebuild = "build it with ortbundle, from an environment that 'ortbundle doctor' passes"
-    fix = rebuild if bundle.layout is PyInstallerLayout else RUN_VENDOR
+    fix = rebuild if bundle.is_built else RUN_VENDOR
     details = (*bundle.unreadable("providers_cuda"), *misplaced)
     return diagnose("no-cuda-provider", message, fix, details)
 
@@ -86,7 +86,6 @@ def check_closure(
     accepted = (path for path, finding in reported.items() if finding.code in waived)
     at_fault = names - {path.rpartition("/")[2] for path in accepted}
     supplied = {entry.name for entry in bundle.manifest.left_out if entry.trimmed or entry.supplied}
-    frozen = bundle.layout is PyInstallerLayout
     unreachable: dict[str, Path] = {}
     rest = []
     for library in closure.libraries:
@@ -113,13 +112,13 @@ def check_closure(
             "not-on-search-path",
             f"the bundle has {', '.join(unreachable)}, but not where the loader looks",
             "build with ortbundle installed, whose runtime hook loads each by its full path"
-            if frozen
+            if bundle.is_built
             else RUN_VENDOR,
             tuple(map(bundle.name, unreachable.values())),
             "if the app loads them itself, as preload_dlls() does, verify with --path FOLDER",
         )
     for finding in check_dependencies(closure, only=rest):
-        if finding.code == "library-missing" and not frozen:
+        if finding.code == "library-missing" and not bundle.is_built:
             finding = format_remedies(
                 finding, lambda remedy: format_lasting_remedy(replace(remedy, then=RUN_VENDOR))
             )
@@ -173,7 +172,7 @@ def check_rest_of_app(
     frozen = bundle.layout is PyInstallerLayout
     names = {name.lower() for name in known}
     yield from check_app_binaries(bundle.contents, binaries_to_check, names, frozen=frozen)
-    if frozen:
+    if bundle.is_built:
         yield from msvc.check_copies(binaries)
 
 

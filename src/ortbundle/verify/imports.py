@@ -39,7 +39,8 @@ def check_imports(
     # Some packages write beside their own files as they are imported, so this runs in a copy.
     with copies.make_scratch_folder(programs[0] if onefile else bundle.top) as scratch:
         moved = copies.copy_app(bundle.top, programs[0] if onefile else None, scratch)
-        contents = moved / os.path.relpath(bundle.contents, bundle.top)
+        contents = moved / os.path.relpath(bundle.own_folder, bundle.top)
+        built_from = built_from._replace(portable=bundle.is_portable)
         for number, program in enumerate(programs):
             progress(f"checking the imports of {program.name}")
             (home := scratch / f"home-{number}").mkdir()
@@ -53,6 +54,8 @@ def check_imports(
 
 def _list_programs(bundle: Bundle) -> list[Path]:
     """List the programs with ortbundle's runtime hook. Any other would run the app itself."""
+    if bundle.is_portable:
+        return bundle.list_launchers() if bundle.runs_here else []
     files = [bundle.program] if bundle.program else sorted(bundle.top.iterdir())
     ours = (path for path in files if carchive.is_program(path) and carchive.has_runtime_hook(path))
     # A one-file program that lies in the folder has its own manifest, maybe of an older release.

@@ -82,9 +82,9 @@ def run(
         logged = set(sessions.read_text("ascii", "replace").split())
     if ending.status == 0:
         return outcome, list(_check_gpu_requested(program.name, bundle.manifest, logged))
-    if not (onefile or bundle.layout is PyInstallerLayout):
-        built_from = built_from._replace(kind="vendored")
-    inside = moved / os.path.relpath(bundle.contents, bundle.top)
+    kind = built_from.kind if onefile or bundle.is_built else "vendored"
+    built_from = built_from._replace(kind=kind, portable=bundle.is_portable)
+    inside = moved / os.path.relpath(bundle.own_folder, bundle.top)
     return outcome, [tracebacks.explain_smoke_failure(program.name, ending, inside, built_from)]
 
 
@@ -109,6 +109,8 @@ def _choose_program(
         programs = [bundle.program]
     elif bundle.manifest.interpreter:
         programs = [bundle.contents / bundle.manifest.interpreter]
+    elif bundle.is_portable:
+        programs = bundle.list_launchers()
     elif bundle.layout is PyInstallerLayout:
         programs = list(filter(carchive.is_program, sorted(bundle.top.iterdir())))
     else:

@@ -35,6 +35,7 @@ class BuiltFrom(NamedTuple):
     kind: str
     #: Where to look for the author's files that the app or its arguments name.
     folders: Sequence[Path]
+    portable: bool = False
 
 
 UNKNOWN_SOURCE = BuiltFrom("", (Path(),))
@@ -58,7 +59,7 @@ def explain_missing(
     for line in _list_error_messages(_shorten_paths(log, contents)):
         if missing := _parse_missing(line, built_from.folders):
             code, what, option, *values = missing
-            fix, other = _suggest_fixes(built_from.kind, option, values)
+            fix, other = _suggest_fixes(built_from, option, values)
             if code == "smoke-file-missing" and "<app>/" not in line:
                 fix = f"let the app look beside __file__, not in the current folder, and {fix}"
             if option == "hidden-import" and not other:
@@ -119,7 +120,8 @@ def _parse_missing(line: str, folders: Sequence[Path]) -> tuple[str, ...] | None
     return None
 
 
-def _suggest_fixes(source: str, option: str, values: Sequence[str]) -> tuple[str, str]:
+def _suggest_fixes(built_from: BuiltFrom, option: str, values: Sequence[str]) -> tuple[str, str]:
+    source = built_from.kind
     if source == "vendored":
         return "put it into the folder, with the tool that made that", ""
     value = ":".join(values)
@@ -127,6 +129,15 @@ def _suggest_fixes(source: str, option: str, values: Sequence[str]) -> tuple[str
     flag = f"build again with: -- --{option} {value}"
     if source == "project" and option == "add-data":
         return f'in pyproject.toml, add "{values[0]}" to add-data under [tool.ortbundle]', ""
+    if built_from.portable:
+        # A portable app has whole wheels, so it can only lack what was not declared.
+        declare = "add the package that has it to the app's dependencies"
+        own = f"if it is the app's own, {flag}" if option == "hidden-import" else ""
+        return (
+            (f"build again with: --add-data {value}", "")
+            if option == "add-data"
+            else (declare, own)
+        )
     spec = f"in the spec's Analysis, {_IN_A_SPEC[option].format(*values)}"
     if not source:
         return f"for a project or script, {flag}", spec

@@ -3,13 +3,13 @@
 Every start of an app runs this, so `children` is imported only when the app starts a program.
 """
 
-import contextlib
 import functools
 import os
 import sys
 from types import CodeType, ModuleType
 from typing import Any
 
+from ortbundle._app.boot import numba_cache
 from ortbundle._app.boot.imports import ImportWatcher
 from ortbundle._app.common import host, stored
 
@@ -35,8 +35,7 @@ def apply_patches(root: str, watcher: ImportWatcher) -> None:
     # PyInstaller replaces the function on Windows only.
     if host.OS != "windows":
         watcher.after("ctypes.util", functools.partial(_patch_find_library, root))
-    if os.path.isdir(os.path.join(root, "numba")):
-        watcher.after("numba.core.caching", lambda caching: _relocate_numba_cache(caching, root))
+    numba_cache.relocate(root, watcher)
     is_helper = sys.argv[-2:-1] == ["-c"] and sys.argv[-1].startswith(_HELPER_COMMANDS)
     if is_helper or sys.argv[1:2] == ["--multiprocessing-fork"]:
         from ortbundle._app.boot import entry_script
@@ -69,26 +68,6 @@ def _patch_find_library(root: str, util: ModuleType) -> None:
         return next(copies, None) or original(name)
 
     vars(util)["find_library"] = find_library
-
-
-def _relocate_numba_cache(caching: ModuleType, root: str) -> None:
-    """Name each cache after the program instead, and keep it out of the contents folder `root`.
-
-    Numba names a function's cache after the absolute path of its file. In a frozen app that path is
-    relative to the current folder, or inside a one-file program's temporary folder, so the cache
-    would seldom be found again.
-    """
-    # A release of Numba with other internals still works, and only compiles more often.
-    with contextlib.suppress(AttributeError):
-        name_cache_folder = caching._CacheLocator.get_suitable_cache_subpath
-
-        def name_after_program(source: str) -> object:
-            inside = os.path.join(root, source).removeprefix(os.path.join(root, ""))
-            return name_cache_folder(os.path.join(sys.executable, inside))
-
-        caching._CacheLocator.get_suitable_cache_subpath = staticmethod(name_after_program)
-        locators = caching.CacheImpl._locator_classes
-        locators[:] = [locator for locator in locators if "InTree" not in locator.__name__]
 
 
 def _run_as_worker(script: CodeType) -> None:

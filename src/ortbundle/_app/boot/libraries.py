@@ -108,8 +108,8 @@ class Libraries:
                 if relative not in sizes or os.path.getsize(path) + 8 < sizes[relative]:
                     self.bad_files[relative] = BadFile(False, str(error), host.may_be_held(error))
                     return
-        off_the_search_path = self.manifest.interpreter or self.manifest.layout in ("pack", "run")
-        links = self.manifest.links if off_the_search_path else ()
+        # Only PyInstaller's bootloader puts the links on the search path.
+        links = () if self.manifest.layout == "pyinstaller" else self.manifest.links
         for folder in {os.path.dirname(self.path(link.path)) for link in links}:
             # If the links were lost, cuDNN still finds its parts under their short names.
             with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
+from ortbundle._app.boot import program
 from ortbundle._app.common import host
 from ortbundle._app.common.text import printable_lines
 
@@ -17,7 +18,7 @@ started_without_streams = False
 
 
 def get_app_name() -> str:
-    return os.path.basename(sys.executable).removesuffix(".exe")
+    return os.path.basename(program.get_path()).removesuffix(".exe")
 
 
 def warn(message: str) -> None:

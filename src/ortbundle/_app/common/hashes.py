@@ -33,11 +33,12 @@ def dumps(entries: Mapping[str, Entry], contents: str) -> bytes:
 
 
 def find_bad_files(
-    root: str, each: Callable[..., Iterable[Any]] = map
+    root: str, each: Callable[..., Iterable[Any]] = map, only: Collection[str] | None = None
 ) -> dict[str, BadFile] | None:
     """Return the bad files of the app whose contents folder is `root`, by paths relative to it.
 
     Return None if the app was built without hashes. `each` may be a `map` that uses threads.
+    With `only`, check just those paths from the top of the app.
     """
     try:
         text = stored.read_bytes(os.path.join(root, NAME), MAX_LISTING_BYTES)
@@ -51,6 +52,8 @@ def find_bad_files(
         contents, entries = _parse(text)
     except stored.DAMAGED:
         return {NAME: BadFile(False, "it is damaged, or from a newer ortbundle")}
+    if only is not None:
+        entries = {path: entries[path] for path in only if path in entries}
     top = os.path.dirname(root) if contents else root
     found = each(lambda path: _check_entry(top, path, entries[path]), entries)
     paths = (f"../{p}".removeprefix(f"../{contents}/") if contents else p for p in entries)

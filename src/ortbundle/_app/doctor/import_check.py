@@ -11,15 +11,14 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from types import CodeType
 from typing import Any, NoReturn
 
-from ortbundle._app.boot import entry_script
 from ortbundle._app.common.manifest import ScriptImports
 
 
-def run(scripts: Sequence[ScriptImports], folder: str, script: CodeType) -> NoReturn:
-    """Import what `script` would, and exit without running it."""
+def run(scripts: Sequence[ScriptImports], name: str) -> NoReturn:
+    """Import what the script called `name` would, and exit without running it."""
+    folder = sys.argv[2]
     # Some modules read the command line as they are imported.
     del sys.argv[1:]
     failures: list[dict[str, Any]] = []
@@ -28,7 +27,7 @@ def run(scripts: Sequence[ScriptImports], folder: str, script: CodeType) -> NoRe
         with open(os.path.join(folder, "answer.json"), "w", encoding="utf-8") as file:
             json.dump({"step": step, "failures": failures}, file)
 
-    for row in (row for row in scripts if row.script == entry_script.get_script_name(script)):
+    for row in (row for row in scripts if row.script == name):
         for target in (*row.required, *row.deferred):
             save(target)
             required = target in row.required

@@ -2,11 +2,10 @@
 
 import os
 import platform
-import sys
 from typing import Any
 
 from ortbundle import __version__
-from ortbundle._app.boot import libraries
+from ortbundle._app.boot import libraries, program
 from ortbundle._app.boot.libraries import Libraries
 from ortbundle._app.common import driver, host, process
 from ortbundle._app.common.integrity import BadFile
@@ -27,7 +26,7 @@ def make_report() -> dict[str, Any]:
         "schema": 1,
         "ortbundle": __version__,
         "system": platform.platform(),
-        "program": sys.executable,
+        "program": program.get_path(),
         "app": bundle and (bundle.manifest.app or None),
         "bundle": bundle and {"folder": bundle.root, **bundle.manifest.target._asdict()},
         **driver.to_json(driver.query()),

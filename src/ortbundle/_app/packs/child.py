@@ -4,10 +4,9 @@ import contextlib
 import importlib
 import json
 import os
-import sys
 from typing import Any, NoReturn
 
-from ortbundle._app.boot import libraries
+from ortbundle._app.boot import libraries, program
 from ortbundle._app.boot.libraries import PackManager
 from ortbundle._app.common import host, providers
 
@@ -32,7 +31,7 @@ def run_task(task: str, seconds: float) -> tuple[int, Any]:
     null = subprocess.DEVNULL
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "answer.json")
-        command = [sys.executable, FLAG, task, path]
+        command = [program.get_path(), FLAG, task, path]
         child = subprocess.Popen(command, env=env, stdin=null, stdout=null, stderr=null)
         try:
             status = child.wait(seconds)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ortbundle._app import startup
-from ortbundle._app.boot import libraries, output
+from ortbundle._app.boot import libraries, output, program
 from ortbundle._app.boot.imports import ImportWatcher
 from ortbundle._app.boot.libraries import Libraries
 from ortbundle._app.common import choice, host, store
@@ -25,7 +25,7 @@ from ortbundle._app.packs.claims import Claims
 class Packs:
     def __init__(self, app: Libraries) -> None:
         self.app, self.all = app, list_packs(app.manifest)
-        self.places = store.list_places(os.path.dirname(sys.executable), app.manifest)
+        self.places = store.list_places(os.path.dirname(program.get_path()), app.manifest)
         self.claims = Claims(app.manifest, app.root)
         self.notes = notes.Notes(self.places[-1])
         #: The pack that this process uses, if `libraries.current` is one.

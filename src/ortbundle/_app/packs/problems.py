@@ -1,9 +1,9 @@
 """Explain to the app's user why no GPU pack is in use."""
 
 import os
-import sys
 from collections.abc import Sequence
 
+from ortbundle._app.boot import program
 from ortbundle._app.common import choice, gpu_support, host
 from ortbundle._app.common.driver import Driver
 from ortbundle._app.common.pack import FLAG, Pack
@@ -16,7 +16,7 @@ def format_install_command() -> str:
     """Return the line that installs the pack, from any folder."""
     import shlex
 
-    path = os.path.abspath(sys.executable)
+    path = os.path.abspath(program.get_path())
     if host.OS == "windows":
         return f'"{path}" {FLAG} install' if " " in path else f"{path} {FLAG} install"
     return f"{shlex.quote(path)} {FLAG} install"

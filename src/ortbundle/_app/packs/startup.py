@@ -13,12 +13,22 @@ from ortbundle._app.packs.manager import Packs
 def start(root: str) -> None:
     """Set up the app whose contents folder is `root`, before the runtime's own hook or after it."""
     startup.start(root)
-    app, flag = libraries.current, "".join(sys.argv[1:2])
-    packs = None
+    run_requested_task(set_up(root))
+
+
+def set_up(root: str) -> Packs | None:
+    app = libraries.current
     try:
         libraries.packs = packs = Packs(app) if app and app.manifest.packs else None
     except ManifestError as error:
         startup.report_start_error(root, error)
+        return None
+    return packs
+
+
+def run_requested_task(packs: Packs | None) -> None:
+    """If the program's first argument is one of ours, do what it asks for and exit."""
+    flag = "".join(sys.argv[1:2])
     if packs is None:
         if flag in (FLAG, child.FLAG, PROBE, DOCTOR):
             sys.exit(1)

@@ -33,6 +33,8 @@ class App:
     imports: tuple[ScriptImports, ...] = ()
     role: Role = Role.WHOLE_APP
     programs: tuple[Program, ...] = ()
+    #: What the app is called, if its output is called something else.
+    name: str = ""
     #: From `describe_product`.
     product: Product = Product()  # noqa: RUF009
 

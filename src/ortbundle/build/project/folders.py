@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,10 @@ from typing import NamedTuple
 _JUNK = re.compile(r"\.git.*|\.DS_Store|__pycache__|.*\.(pyc|egg-info)")
 #: A folder with one of these is an environment or a cache.
 _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_EXTENSION_SUFFIX = re.compile(r"(\.[\w-]+)?\.(so|pyd)")
+
+#: Returns where the app's dependencies have a top-level package or module.
+Finder = Callable[[str], list[Path]]
 
 
 class OwnFile(NamedTuple):
@@ -65,20 +69,30 @@ def walk_files(path: Path, outputs: Collection[Path]) -> Iterator[Path]:
                 pending += [(child, (*above, real)) for child in children]
 
 
-def find_package(folder: Path, name: str) -> Path | None:
+def is_extension_module(path: str, stem: str) -> bool:
+    """Say whether `path` is the compiled module `stem`, for any system."""
+    return path.startswith(stem) and _EXTENSION_SUFFIX.fullmatch(path, len(stem)) is not None
+
+
+def find_package(folder: Path, name: str, find_installed: Finder) -> Path | None:
     """Return the package or module that `import name` finds with `folder` first on the path."""
     package = folder / name
     if os.path.isfile(package / "__init__.py"):
         return package
-    modules = (folder / f"{name}{suffix}" for suffix in (*EXTENSION_SUFFIXES, ".py"))
+    modules = (folder / f"{name}{suffix}" for suffix in (*EXTENSION_SUFFIXES, ".py", ".pyd", ".so"))
     if module := next(filter(os.path.isfile, modules), None):
         return module
     if not os.path.isdir(package):
         return None
     # A folder without `__init__.py` loses to an installed package of the same name.
-    installed = find_spec(name)
-    is_namespace = not (installed and installed.origin) and any(package.rglob("*.py"))
-    return package if is_namespace else None
+    is_shadowed = any(p.is_file() or (p / "__init__.py").is_file() for p in find_installed(name))
+    return package if not is_shadowed and any(package.rglob("*.py")) else None
+
+
+def find_in_site(site: Path, name: str) -> list[Path]:
+    """Return where `site` has a top-level package or module."""
+    modules = (path for path in site.glob(f"{name}.*") if is_extension_module(path.name, name))
+    return [path for path in (site / name, site / f"{name}.py", *modules) if path.exists()]
 
 
 def find_installed(name: str) -> list[Path]:

@@ -9,7 +9,6 @@ import functools
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path, PurePosixPath
 
 from ortbundle._app.common.text import format_megabytes, join_first_few
@@ -37,8 +36,13 @@ class AppFiles:
         excluded_modules: Collection[str] = (),
         skipped_distributions: Collection[str] = (),
         progress: Callable[[str], None] = lambda _: None,
+        find_installed: folders.Finder = folders.find_installed,
     ) -> None:
-        """Wheels are unpacked in `staging`, which is emptied. `outputs` are where builds write."""
+        """Wheels are unpacked in `staging`, which is emptied. `outputs` are where builds write.
+
+        `find_installed` looks among the app's dependencies. By default those are the running ones.
+        """
+        self._find_installed = find_installed
         shutil.rmtree(staging, ignore_errors=True)
         self._environment, self._staging, self._outputs = environment, staging, set(outputs)
         self._excluded, self._progress = excluded_modules, progress
@@ -61,6 +65,10 @@ class AppFiles:
         self.search_path: list[Path] = []
         #: The metadata of the distributions that the files belong to.
         self.distributions: list[Wheel] = []
+
+    def add_dependency(self, folder: Path) -> None:
+        """Add a project that the app depends on, and that is not installed. Call this first."""
+        self._add_wheel(folder.name, folder, staged_as=f"{len(self.distributions)}-dependency")
 
     def add_scripts(self, scripts: Sequence[Path], more_imports: Iterable[str] = ()) -> None:
         self._set_import_roots(scripts[0], [script.parent for script in scripts])
@@ -88,19 +96,24 @@ class AppFiles:
         """The top-level packages and modules."""
         return sorted({module.partition(".")[0] for module in self.modules})
 
+    def list_files(self) -> list[OwnFile]:
+        """Return all that ships, the modules included."""
+        return [
+            file
+            for file in self._candidates.values()
+            if not (self._explain_omission(file) or self._is_excluded(_to_module_name(file.place)))
+        ]
+
+    def get_module_files(self) -> dict[str, OwnFile]:
+        return {module: self._by_module[module] for module in sorted(self.modules)}
+
     def list_data_files(self) -> list[OwnFile]:
         """Return what ships as a file.
 
         That includes the Python files that no import statement leads to. The app may read such a
         file as a template, or find it by listing a folder of plug-ins.
         """
-        return [
-            file
-            for file in self._candidates.values()
-            if not self._explain_omission(file)
-            and (module := _to_module_name(file.place)) not in self._reached
-            and not self._is_excluded(module)
-        ]
+        return [f for f in self.list_files() if _to_module_name(f.place) not in self._reached]
 
     def list_left_out(self) -> list[LeftOut]:
         """Return the files of the packages that do not ship, and the other folders beside them."""
@@ -205,7 +218,7 @@ class AppFiles:
 
     def _add_from_folders(self, roots: Sequence[Path], name: str, main_file: Path) -> bool:
         """Add the package from the first of `roots` that has it, and say whether one does."""
-        found = (folders.find_package(root, name) for root in roots)
+        found = (folders.find_package(root, name, self._find_installed) for root in roots)
         package = next((path for path in found if path and path not in self._outputs), None)
         if package is None:
             return False
@@ -217,9 +230,11 @@ class AppFiles:
         self._add_candidates(files, root)
         return True
 
-    def _add_wheel(self, name: str, folder: Path, other_fix: str = "") -> Wheel:
+    def _add_wheel(
+        self, name: str, folder: Path, other_fix: str = "", staged_as: str = ""
+    ) -> Wheel:
         self._progress(f"building the wheel of {name}")
-        unpacked = self._staging / normalise_name(name)
+        unpacked = self._staging / (staged_as or normalise_name(name))
         build_backend.unpack_wheel(folder, unpacked, self._environment, other_fix)
         wheel = ProjectWheel(folder, unpacked, self._outputs)
         self._add_candidates(wheel.files, unpacked)
@@ -243,11 +258,11 @@ class AppFiles:
                 raise BadInput(f"{entry}, but {file.origin} has no {function!r}; correct the name")
             return
         stem = program.module.replace(".", "/")
-        if any(PurePosixPath(stem + suffix) in self._candidates for suffix in EXTENSION_SUFFIXES):
+        if any(folders.is_extension_module(str(place), stem) for place in self._candidates):
             return
         # It may be a program of one of the project's dependencies.
         package = program.module.partition(".")[0]
-        if package in self.packages or not folders.find_installed(package):
+        if package in self.packages or not self._find_installed(package):
             where, fix = "project's wheel", "have the build back end include it"
             if not project.has_backend:
                 where, fix = "project's folder or its src", "add a [build-system] that finds it"

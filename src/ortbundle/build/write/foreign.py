@@ -4,7 +4,7 @@ A file may be deleted if a build wrote it and it is unchanged, or if its bytes e
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import compress
 from pathlib import Path
 
@@ -44,7 +44,9 @@ def refuse_foreign(output: Path, new: Path, sources: Mapping[str, Path] | None =
     if not output.is_dir():
         _raise_if_any(output, [] if carchive.has_embedded_archive(output) else [output.name])
         return
-    earlier = _EarlierOutput(output)
+    # A file that was linked into the new output is safe, and need not be hashed.
+    paths = [path for path in walk_output(output) if not _is_same_file(output, new, path)]
+    earlier = _EarlierOutput(output, set(paths))
 
     def is_lost(relative: str) -> bool:
         path = output / relative
@@ -53,7 +55,7 @@ def refuse_foreign(output: Path, new: Path, sources: Mapping[str, Path] | None =
         copies = filter(None, [new / relative, (sources or {}).get(relative)])
         return not (any(_is_copy(path, copy) for copy in copies) or earlier.has_vendored(path))
 
-    _raise_if_any(output, _find_lost(output, is_lost))
+    _raise_if_any(output, _find_lost(paths, is_lost))
 
 
 def refuse_foreign_in_pack(folder: Path, new: Path | None) -> None:
@@ -69,28 +71,30 @@ def refuse_foreign_in_pack(folder: Path, new: Path | None) -> None:
             return False
         return not (path.is_file() and hashes_by_path.get(relative) == sha256_of(path))
 
-    _raise_if_any(folder, _find_lost(folder, is_lost))
+    _raise_if_any(folder, _find_lost(walk_output(folder), is_lost))
 
 
-def _find_lost(top: Path, is_lost: Callable[[str], bool]) -> list[str]:
+def _find_lost(found: Iterable[str], is_lost: Callable[[str], bool]) -> list[str]:
     """Test the files in parallel, because a test may hash a whole library."""
-    paths = sorted(walk_output(top))
+    paths = sorted(found)
     return list(compress(paths, map_files(is_lost, paths)))
 
 
 class _EarlierOutput:
-    def __init__(self, top: Path) -> None:
+    def __init__(self, top: Path, wanted: set[str]) -> None:
+        """Only the files in `wanted` are checked, and may be asked about."""
         self._top = top
         marks = (manifest.LISTING, locate.PYINSTALLER_MARKER)
         folders = [folder for mark in marks for folder in locate.find_folders_containing(top, mark)]
         contents = folders[0] if folders else top
-        listed = {top / path for path in locate.read_listing(contents)}
+        listing = locate.read_listing(contents)
+        listed = {top / path for path in listing & wanted}
         # Plain PyInstaller writes no listing, so nothing tells our files there from added ones.
-        generated = _GENERATED if listed else (*_GENERATED, *_GENERATED_FOLDERS)
+        generated = _GENERATED if listing else (*_GENERATED, *_GENERATED_FOLDERS)
         self._generated = [contents / name for name in generated] if folders else []
         self._vendored = {contents / f.path: f for f in Bundle(top, contents).manifest.files}
 
-        faults = hashes.find_bad_files(str(contents), map_files)
+        faults = hashes.find_bad_files(str(contents), map_files, only=wanted)
         self._has_hashes = faults is not None and hashes.NAME not in faults
         if faults is None:
             # The first format has no hashes. Its listing was the last file that a build wrote.
@@ -116,6 +120,13 @@ class _EarlierOutput:
         """Say whether a file is an intact vendored library. This is slow, so call it last."""
         file = self._vendored.get(path)
         return file is not None and path.is_file() and hash_content(path).sha256 == file.sha256
+
+
+def _is_same_file(one: Path, other: Path, relative: str) -> bool:
+    try:
+        return os.path.samestat(os.lstat(f"{one}/{relative}"), os.lstat(f"{other}/{relative}"))
+    except OSError:
+        return False
 
 
 def _is_link_within(path: Path, top: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ortbundle._app.common import hashes
@@ -44,7 +44,7 @@ class Inventory:
         own = [path for path in changed if path not in vendored]
         self._entries |= dict.fromkeys(changed)
         self._entries |= zip(own, map_files(self._read_entry, own), strict=True)
-        self._write()
+        write_inventory(self.output, self._contents, self._entries)
 
     def _list_vendored_paths(self) -> set[str]:
         manifest = Bundle(self.output, self.output / self._contents).manifest
@@ -60,14 +60,16 @@ class Inventory:
             return os.readlink(path).replace(os.sep, "/")
         return hash_content(path) if path.is_file() else None
 
-    def _write(self) -> None:
-        listing, hashes_file = self._prefix_contents(LISTING), self._prefix_contents(hashes.NAME)
-        paths = sorted({*self._entries, listing, hashes_file})
-        _replace_if_changed(self.output / listing, json.dumps(paths, indent=0).encode())
-        entries = {path: entry for path, entry in self._entries.items() if entry}
-        entries[listing] = hash_content(self.output / listing)
-        entries.pop(hashes_file, None)
-        _replace_if_changed(self.output / hashes_file, hashes.dumps(entries, self._contents))
+
+def write_inventory(output: Path, contents: str, known: Mapping[str, hashes.Entry | None]) -> None:
+    """Write the listing and the hashes. An entry is None where the manifest has the hash."""
+    listing, hashes_file = (Path(contents, name).as_posix() for name in (LISTING, hashes.NAME))
+    paths = sorted({*known, listing, hashes_file})
+    _replace_if_changed(output / listing, json.dumps(paths, indent=0).encode())
+    entries = {path: entry for path, entry in known.items() if entry}
+    entries[listing] = hash_content(output / listing)
+    entries.pop(hashes_file, None)
+    _replace_if_changed(output / hashes_file, hashes.dumps(entries, contents))
 
 
 def write_listing(output: Path, contents: Path) -> Inventory:
@@ -82,9 +84,10 @@ def walk_output(top: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name not in _JUNK]
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        prefix = f"{Path(folder).relative_to(top).as_posix()}/".removeprefix("./")
         for name in (*names, *links):
             if name not in _JUNK and not name.startswith((f".{LISTING}", f".{hashes.NAME}")):
-                yield Path(folder, name).relative_to(top).as_posix()
+                yield prefix + name
 
 
 def _replace_if_changed(path: Path, data: bytes) -> None:

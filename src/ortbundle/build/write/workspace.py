@@ -17,10 +17,12 @@ from ortbundle.bundle.gpu_packs import get_build_folder
 from ortbundle.diagnostics.findings import Fault
 from ortbundle.plan.model import PlannedFile
 
+ELSEWHERE = "write to another folder with: -- --distpath DIR"
+
 
 @dataclass
 class Workspace(contextlib.ExitStack):
-    #: PyInstaller's work folder for this app.
+    #: The work folder for this app. In a frozen build it is PyInstaller's.
     work: Path
     #: Where the outputs go, unless a spec names another place.
     dist: Path
@@ -43,12 +45,37 @@ class Workspace(contextlib.ExitStack):
 
     @cached_property
     def cache(self) -> CopyCache:
+        """For the libraries of the plans."""
+        return self.open_cache("copies", hardlink=self.hardlink)
+
+    def open_cache(self, name: str, *, hardlink: bool = False) -> CopyCache:
         # Named after the work folder, so that its lock covers this folder too.
-        key = hashlib.sha256(bytes(self.work)).hexdigest()[:12]
+        key = hashlib.sha256(bytes(self.work / name)).hexdigest()[:12]
         staging = self.dist / f".ortbundle-{key}"
-        cache = CopyCache(self.own / "copies.json", staging, hardlink=self.hardlink)
+        cache = CopyCache(self.own / f"{name}.json", staging, hardlink=hardlink)
         self.callback(cache.close)
         return cache
+
+    @contextlib.contextmanager
+    def replacing_output(
+        self, path: Path, packs: Sequence[PackFolder], sources: Mapping[str, Path] | None = None
+    ) -> Iterator[Path]:
+        """Yield a staging path, which replaces `path` if the block succeeds.
+
+        `sources` is as for `refuse_foreign`.
+        """
+        pack_folders = PackFolders(get_build_folder(path), packs, self.cache)
+        with contextlib.ExitStack() as stack:
+            if not path.parent.samefile(self.work):
+                stack.enter_context(lock_folder(path.parent, self.progress))
+            # The new packs are in place before the app that needs them, and the old ones go after.
+            with replacing(path) as new, pack_folders.adding():
+                yield new
+                # Check this last, because the earlier app may be running and saving files.
+                if not self.overwrite:
+                    pack_folders.refuse_foreign()
+                    refuse_foreign(path, new, sources)
+            pack_folders.remove_stale()
 
     @contextlib.contextmanager
     def writing(
@@ -59,30 +86,20 @@ class Workspace(contextlib.ExitStack):
         packs: Sequence[PackFolder],
         sources: Mapping[str, Path],
     ) -> Iterator[Path]:
-        """Yield a staging path, which replaces `path` if the block succeeds.
+        """As `replacing_output`, for a freezer. Add `files` to what it writes, and list it all.
 
-        `contents` is None for a one-file program. `sources` is as for `refuse_foreign`.
+        `contents` is None for a one-file program.
         """
-        pack_folders = PackFolders(get_build_folder(path), packs, self.cache)
-        with contextlib.ExitStack() as stack:
-            if not path.parent.samefile(self.work):
-                stack.enter_context(lock_folder(path.parent, self.progress))
-            # The new packs are in place before the app that needs them, and the old ones go after.
-            with replacing(path) as new, pack_folders.adding():
-                yield new
-                if contents is not None:
-                    self.cache.move_into(files, new / contents, path)
-                    (new / contents).mkdir(exist_ok=True)
-                    inventory = write_listing(new, new / contents)
-                # Check this last, because the earlier app may be running and saving files.
-                if not self.overwrite:
-                    pack_folders.refuse_foreign()
-                    refuse_foreign(path, new, sources)
-            pack_folders.remove_stale()
-            if contents is not None:
-                self.cache.remember(files, path / contents)
-                inventory.output = path
-                self._inventories[path] = inventory
+        with self.replacing_output(path, packs, sources) as new:
+            yield new
+            if contents is None:
+                return
+            self.cache.move_into(files, new / contents, path)
+            (new / contents).mkdir(exist_ok=True)
+            inventory = write_listing(new, new / contents)
+        self.cache.remember(files, path / contents)
+        inventory.output = path
+        self._inventories[path] = inventory
 
     @contextlib.contextmanager
     def pausing_spec(self) -> Iterator[None]:

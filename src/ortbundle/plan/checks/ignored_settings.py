@@ -23,6 +23,8 @@ def refuse_ignored_flags(
     needs: dict[str, tuple[str, str]] = {}
     if not settings.cuda:
         needs |= {name: (flag, _NO_CUDA) for name, flag in _FOR_CUDA.items()}
+    if not settings.is_portable:
+        needs |= {name: (f"--{name}", "--portable") for name in ("target", "python", "glibc")}
     if settings.smoke is None:
         needs["smoke_env"] = "--smoke-env", "--smoke"
     if not settings.makes_packs:

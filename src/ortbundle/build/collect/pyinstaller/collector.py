@@ -30,7 +30,7 @@ from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.project.product import describe_product
 from ortbundle.build.reporter import Reporter
 from ortbundle.build.write.staging import explaining_write_errors
-from ortbundle.build.write.workspace import Workspace
+from ortbundle.build.write.workspace import ELSEWHERE, Workspace
 from ortbundle.catalog import ort
 from ortbundle.config.settings import Settings, find_pyproject
 from ortbundle.diagnostics.findings import BadInput, Finding, Findings, diagnose
@@ -48,7 +48,6 @@ _KINDS: dict[str, Literal["binary", "data", "link"]] = {
     "DATA": "data",
     "SYMLINK": "link",
 }
-_ELSEWHERE = "write to another folder with: -- --distpath DIR"
 
 
 class PyInstallerCollector(Collector):
@@ -107,7 +106,7 @@ class PyInstallerCollector(Collector):
         arguments = ["--noconfirm", *(["--log-level", "WARN"] if quiet else []), *source.arguments]
         with (
             source.explaining_failures(),
-            explaining_write_errors(source.folder, _ELSEWHERE),
+            explaining_write_errors(source.folder, ELSEWHERE),
             self._workspace,
         ):
             internals.invalidate_cache(source.work)

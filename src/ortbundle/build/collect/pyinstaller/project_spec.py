@@ -11,7 +11,8 @@ from typing import Any
 
 from ortbundle._app.common import host
 from ortbundle.build.project.project import Program, Project
-from ortbundle.build.project.version_info import describe_program, to_one_line
+from ortbundle.build.project.stated_metadata import format_metadata, name_metadata_folder
+from ortbundle.build.project.version_info import describe_program
 from ortbundle.build.write import filesystem
 
 _SCRIPT = """\
@@ -35,8 +36,8 @@ def write_spec(
     """Call `make_spec` with `options`, and return the spec's path. Other files go in `folder`."""
     # A name with a dash cannot be imported, so the script never shadows a package of the same name.
     scripts = [_write(folder / f"{p.name}-script.py", _format_script(p)) for p in project.programs]
-    info = f"{project.import_name}-{project.version}.dist-info"
-    texts = {} if project.has_backend else _format_metadata(project)
+    info = name_metadata_folder(project)
+    texts = {} if project.has_backend else format_metadata(project)
     metadata = [(_write(folder / name, text), info) for name, text in texts.items()]
     overrides = {
         "filenames": scripts,
@@ -89,21 +90,6 @@ def _format_version_resource(project: Project, program: Program) -> str:
         f"  [StringFileInfo([StringTable('040904B0', [\n{rows}  ])]),\n"
         "  VarFileInfo([VarStruct('Translation', [0x0409, 1200])])],\n)\n"
     )
-
-
-def _format_metadata(project: Project) -> dict[str, str]:
-    """Return the metadata files of a project that has no wheel to take them from."""
-    fields = {"Name": project.name, "Version": str(project.version), "Summary": project.description}
-    stated = "Metadata-Version: 2.1\n"
-    stated += "".join(f"{key}: {to_one_line(value)}\n" for key, value in fields.items())
-    wheel = project.installed
-    installed = wheel.read("METADATA") if wheel and wheel.version == fields["Version"] else ""
-    entry_points = ""
-    for group, rows in project.entry_points.items():
-        entry_points += f"[{to_one_line(group)}]\n"
-        for name, value in rows.items():
-            entry_points += f"{to_one_line(name)} = {to_one_line(value)}\n"
-    return {"METADATA": installed or stated, "entry_points.txt": entry_points}
 
 
 def _write(path: Path, text: str) -> str:

@@ -1,8 +1,6 @@
 """What `ortbundle build` is given: a spec, a script or a project, with its settings."""
 
 import contextlib
-import glob
-import os
 import re
 import traceback
 import zlib
@@ -17,6 +15,7 @@ from ortbundle.build.collect.pyinstaller.internals import Config, Entry
 from ortbundle.build.collect.pyinstaller.project_spec import write_spec
 from ortbundle.build.collect.pyinstaller.spec import Spec
 from ortbundle.build.project.icon import make_ico
+from ortbundle.build.project.inputs import check_named_files, expand_folder, find_source
 from ortbundle.build.project.left_out import report_left_out
 from ortbundle.build.project.project import FILE, Project
 from ortbundle.build.project.selection import AppFiles, iter_metadata_files
@@ -29,8 +28,6 @@ from ortbundle.env.source import normalise_name
 from ortbundle.native.loader.files import absolute_path
 from ortbundle.plan.checks.ignored_settings import refuse_ignored_flags
 
-_EXPECTED = f"give a folder with a {FILE}, a PyInstaller spec or a Python script"
-
 
 class Source:
     def __init__(
@@ -42,14 +39,7 @@ class Source:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         """This writes nothing and runs none of the app's code. `make_spec` builds the wheels."""
-        if path.is_dir() and not (path / FILE).is_file():
-            above = settings.find_pyproject(path)
-            advice = f"did you mean {above.parent}?" if above else _EXPECTED
-            raise BadInput(f"{path} has no {FILE}; {advice}")
-        self.path = path = path / FILE if path.is_dir() else path
-        if not path.is_file():
-            problem = "is not a file" if path.exists() else "does not exist"
-            raise BadInput(f"{path} {problem}; {_EXPECTED}")
+        self.path = path = find_source(path)
         self.folder = absolute_path(path).parent
         #: PyInstaller's command line, and what that says.
         self.arguments = [str(absolute_path(path)), *arguments]
@@ -65,7 +55,7 @@ class Source:
             text = Spec.read(path)
             self.kind, self.spec = ("spec", text) if path.suffix == ".spec" else ("script", None)
         self.name: str = self.options.name or (self.project.name if self.project else path.stem)
-        workpath, distpath = map(_expand_folder, (self.options.workpath, self.options.distpath))
+        workpath, distpath = map(expand_folder, (self.options.workpath, self.options.distpath))
         #: PyInstaller's work folder for the spec. `--clean` empties it, so ours lie beside it.
         self.work, self._generated = workpath / self.name, workpath / internals.SPECS / self.name
         self.dist = distpath
@@ -89,6 +79,8 @@ class Source:
             before, merged = merged, merged.with_hooksconfig(config, where, self.folder)
             if (before.icon, before.add_data) != (merged.icon, merged.add_data):
                 raise BadInput(f"{where}: a spec has EXE(icon=...) and Analysis(datas=...) instead")
+            if merged.is_portable and not before.is_portable:
+                raise BadInput(f"{where}: a spec cannot be built as a portable app")
         merged = merged.updated(self._flags, "the command line", self._started_in)
         # A spec collects no package data unless it is asked to.
         refuse_ignored_flags(self._flags, merged, package_data_by_default=self.spec is None)
@@ -200,18 +192,4 @@ class Source:
                 flag = name.replace("_", "-")
                 raise BadInput(f"--{flag} cannot be used with a spec; put it in the spec instead")
             return
-        merged = self.settings()
-        if merged.icon and not os.path.isfile(merged.icon):
-            raise BadInput(f"the setting icon names {merged.icon}, which is not a file")
-        for path in (entry.rpartition(":")[0] for entry in merged.add_data):
-            if not (os.path.exists(path) or glob.glob(path)):
-                raise BadInput(f"the setting add-data names {path}, which does not exist")
-            if distpath.is_relative_to(path):
-                raise BadInput(
-                    f"the setting add-data names {path}, which holds the build's own output; "
-                    "name the files and folders in it that the app needs"
-                )
-
-
-def _expand_folder(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
+        check_named_files(self.settings(), distpath)
