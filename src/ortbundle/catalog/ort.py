@@ -18,6 +18,10 @@ OLDEST = (1, 16)
 #: Earlier releases were compiled against NumPy 1, and 1.17 does not tell the installer so.
 FIRST_FOR_NUMPY_2 = (1, 19)
 
+#: Between these releases, the CUDA provider opens the cudart of two majors whatever it is told.
+#: Only advice uses them. What a provider does is read from its strings.
+LAST_WITH_ONE_CUDART, FIRST_WITH_CUDART_VARIABLE = "1.27", "1.30"
+
 # A provider that does not link cuDNN leaves no trace of its major in the import tables.
 _CUDNN_WHEN_LOADED_BY_NAME = 9
 

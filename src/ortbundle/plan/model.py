@@ -138,6 +138,8 @@ class Plan:
 
     # What happens on the customer's machine.
     launch: Launch = Launch()
+    #: The names and values that a program's launcher adds to its environment.
+    launcher_variables: tuple[tuple[str, str], ...] = ()
     load_at_start: tuple[str, ...] = ()
     load_order: tuple[str, ...] = ()
     activate_before: tuple[str, ...] = ()

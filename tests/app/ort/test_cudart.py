@@ -18,6 +18,8 @@ from support import stand_ins
 from support.bundles import EXAMPLE, probe, run_bare
 from support.environments import Environment, install_site, uv
 from support.folders import linked_copy
+from support.prerequisites import tool
+from support.process import run
 
 pytestmark = [
     pytest.mark.wheels,
@@ -101,3 +103,29 @@ def test_provider_takes_the_bundles_cudart_and_others_get_theirs(release, make, 
             assert report["own"] == 12
         else:
             assert report["in_process"] == [report["front_end"]]
+
+
+@pytest.mark.parametrize(
+    ("release", "flags"),
+    [("1.32.0", ()), slow("1.28.0", ()), slow("1.30.0", ("--no-stand-ins",))],
+)
+def test_vendored_program_takes_its_own_cudart(release, flags, theirs, scratch):
+    environment = Environment.create(scratch / "env", f"onnxruntime-gpu[cuda,cudnn]=={release}")
+    capi, folder = environment.site / "onnxruntime/capi", scratch / "app"
+    folder.mkdir()
+    (library := folder / "libonnxruntime.so.1").hardlink_to(next(capi.glob("libonnxruntime.so*")))
+    rpath = "-Wl,--disable-new-dtags,-rpath,$ORIGIN"
+    run(tool("gcc"), "-o", folder / "app", APP.with_suffix(".c"), library, rpath)
+    trimming = ("--exclude=cudnn", "--waive=trimming-unguarded")
+    environment.run("ortbundle", "vendor", folder, "--no-verify", *trimming, *flags)
+
+    provider = folder / "libonnxruntime_providers_cuda.so"
+    path = [stand_ins.absent_driver(scratch / "driver", provider), theirs]
+    address = str(look_up_of(provider))
+    guarded = run_bare(folder / ("app.sh" if flags else "app"), address, library_path=path)
+    assert guarded.stdout == f"{folder}/libcudart.so.13\n"
+    assert "Multiple libcudart" not in guarded.stderr
+
+    (folder / "libcudart.so.12").unlink(missing_ok=True)
+    fault = run_bare(folder / "app", address, library_path=path, status=None)
+    assert "Multiple libcudart libraries found" in fault.stderr

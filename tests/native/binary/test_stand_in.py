@@ -88,3 +88,13 @@ def test_dll_exports_what_its_importer_takes_by_name_and_by_ordinal(tmp_path, wa
     assert re.search(r"180001010:.*mov +\$0x10,%eax\n.*\tret", dump.stdout)
     assert all(f"] {symbol}\n" in dump.stdout for symbol in names)
     assert all(f"+base[{n:4}]" in dump.stdout for n in wanted if isinstance(n, int))
+
+
+def test_unloadable_dll_is_sound_and_its_entry_point_returns_false(tmp_path):
+    path = tmp_path / "cudart64_12.dll"
+    path.write_bytes(stand_in.make_unloadable("windows", "x86_64", path.name))
+    image = pefile.PE(data=path.read_bytes())
+    assert image.is_dll() and image.OPTIONAL_HEADER.AddressOfEntryPoint == 0x1000
+    assert [text for text in image.get_warnings() if "Byte 0x00 makes up" not in text] == []
+    dump = run(tool("x86_64-w64-mingw32-objdump"), "-d", path)
+    assert re.search(r"180001000:.*mov +\$0x0,%eax\n.*\tret", dump.stdout)

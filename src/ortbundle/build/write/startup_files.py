@@ -55,7 +55,7 @@ _LAUNCHER = """#!/bin/sh
 # Written by 'ortbundle vendor': the program has no RPATH that reaches the CUDA libraries.
 launcher=$(readlink -f -- "$0") || exit
 export LD_LIBRARY_PATH={libraries}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-{telemetry}exec "${{launcher%/*}}"/{program} "$@"
+{variables}exec "${{launcher%/*}}"/{program} "$@"
 """
 _NO_TELEMETRY = f'export {telemetry.VARIABLE}="${{{telemetry.VARIABLE}:-1}}"\n'
 
@@ -95,11 +95,12 @@ def _reads_pth(layout: PythonLayout) -> bool:
 
 
 def _make_launchers(layout: ProgramLayout, plan: Plan) -> Iterator[tuple[Path, bytes]]:
-    search, switch = plan.launch.launcher_path, "" if plan.settings.telemetry else _NO_TELEMETRY
+    search, variables = plan.launch.launcher_path, "" if plan.settings.telemetry else _NO_TELEMETRY
+    variables += "".join(f"export {name}={value}\n" for name, value in plan.launcher_variables)
     for program in (binary.path for binary in layout.folder.programs if search):
         relative = Path(os.path.relpath(layout.folder.top / search[0], program.parent)).as_posix()
         libraries, name = shlex.quote(f"$ORIGIN/{relative}"), shlex.quote(program.name)
-        text = _LAUNCHER.format(libraries=libraries, telemetry=switch, program=name)
+        text = _LAUNCHER.format(libraries=libraries, variables=variables, program=name)
         yield get_launcher_path(program), os.fsencode(text)
 
 

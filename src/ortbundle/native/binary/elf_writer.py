@@ -9,6 +9,7 @@ PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB = 1, 4, 5, 6
 DT_STRSZ, DT_SYMENT, DT_SONAME, DT_RPATH = 10, 11, 14, 15
 DT_VERSYM, DT_VERDEF, DT_VERDEFNUM = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFD
+DT_FLAGS_1, DF_1_NOOPEN = 0x6FFFFFFB, 0x40
 VER_FLG_BASE = 1
 EXECUTE, WRITE, READ = 1, 2, 4
 _GLOBAL_FUNCTION = 0x12
@@ -21,16 +22,18 @@ def make_library(
     names: Sequence[tuple[int, str]],
     functions: Sequence[tuple[str, str]] = (),
     code: bytes = b"",
+    flags: int = 0,
 ) -> bytes:
     """Return a 64-bit shared library that has no sections, and whose `functions` all run `code`.
 
     `names` are the dynamic tags that hold a string, such as DT_NEEDED. A function is a name and a
-    symbol version, which may be empty. With versions, `names` must have a DT_SONAME.
+    symbol version, which may be empty. With versions, `names` must have a DT_SONAME. `flags` are
+    those of DT_FLAGS_1.
     """
     # The loader writes to the dynamic table, so that is mapped a page above any code.
     base, segment_count = (_PAGE, 4) if code else (0, 3)
     code_at = 64 + 56 * segment_count
-    strings, symbols, tags = b"\0", bytes(24), []
+    strings, symbols, tags = b"\0", bytes(24), [DT_FLAGS_1, flags] if flags else []
     for tag, name in names:
         tags += [tag, len(strings)]
         strings += name.encode() + b"\0"

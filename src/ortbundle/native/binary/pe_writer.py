@@ -13,16 +13,20 @@ _DLL = 0x2022
 #: It may lie at any 64-bit address, and executes no data.
 _HARDENED = 0x160
 _CODE, _CONSTANTS = 0x60000020, 0x40000040
-#: A `DllMain` that returns TRUE, padded to the alignment of a function.
-_ENTRY = bytes.fromhex("b801000000c3").ljust(16, b"\xcc")
+#: The room for `DllMain`, which is the alignment of a function.
+_ENTRY_SIZE = 16
 
 
-def make_library(name: str, functions: Collection[Symbol], code: bytes) -> bytes:
+def make_library(
+    name: str, functions: Collection[Symbol], code: bytes, *, loads: bool = True
+) -> bytes:
     """Return a DLL whose `functions`, names or ordinals, all run `code`, which is under a page.
 
-    It imports nothing, and holds no address that would need a relocation.
+    It imports nothing, and holds no address that would need a relocation. Its `DllMain` returns
+    `loads`.
     """
-    code, exports = _ENTRY + code, _make_export_table(name, functions)
+    entry = struct.pack("<BIB", 0xB8, loads, 0xC3)  # mov eax, loads; ret
+    code, exports = entry.ljust(_ENTRY_SIZE, b"\xcc") + code, _make_export_table(name, functions)
     text, rdata = pad(code, _SECTOR), pad(exports, _SECTOR)
     image_size = _EXPORTS_AT + len(pad(exports, _PAGE))
     optional = struct.pack("<H2x5I", 0x20B, len(text), len(rdata), 0, _CODE_AT, _CODE_AT)
@@ -47,7 +51,7 @@ def _make_export_table(name: str, functions: Collection[Symbol]) -> bytes:
     ordinals = {f for f in functions if isinstance(f, int)}
     first, last = min(ordinals, default=1), max(ordinals, default=1)
     # Every function is the same, so all the names share the first ordinal.
-    address = _CODE_AT + len(_ENTRY)
+    address = _CODE_AT + _ENTRY_SIZE
     addresses = [address * (n == first or n in ordinals) for n in range(first, last + 1)]
     addresses_at = _EXPORTS_AT + 40
     names_at = addresses_at + 4 * len(addresses)

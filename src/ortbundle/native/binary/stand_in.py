@@ -19,3 +19,10 @@ def make_library(os: str, machine: str, name: str, imports: Iterable[Import], st
         return pe_writer.make_library(name, {symbol for symbol, _ in imports}, code)
     functions = sorted({(str(symbol), version) for symbol, version in imports})
     return elf_writer.make_library(machine, [(elf_writer.DT_SONAME, name)], functions, code)
+
+
+def make_unloadable(os: str, machine: str, name: str) -> bytes:
+    """Return a sound library whose load fails. For a damaged one, Windows would show a dialog."""
+    if os == "windows":
+        return pe_writer.make_library(name, (), b"", loads=False)
+    return elf_writer.make_library(machine, [], flags=elf_writer.DF_1_NOOPEN)

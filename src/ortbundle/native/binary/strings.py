@@ -38,6 +38,11 @@ def find_library_names(binary: Binary) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def has_string(binary: Binary, text: str) -> bool:
+    """Say whether one of the binary's read-only C strings ends in `text`."""
+    return any(f"{text}\0".encode() in block for block, _ in _read_blocks(binary))
+
+
 def _read_blocks(binary: Binary) -> Iterator[tuple[bytes, int]]:
     """Yield overlapping blocks, each with the index at which its new bytes begin."""
     with open_binary(binary.path) as file:

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,10 @@ from ortbundle.native.loader import SearchContext
 from ortbundle.plan import msvc
 from ortbundle.plan.checks.msvc import describe_version, get_release
 from ortbundle.plan.checks.portability import check_crash_without_driver
+from ortbundle.plan.cudart import find_front_end
 from ortbundle.plan.layouts.base import Folder, Layout, lies_inside
+from ortbundle.plan.layouts.cudart import guard_program
+from ortbundle.plan.layouts.rpath import find_inherited_rpath, list_origin_paths
 from ortbundle.plan.model import Launch, Plan, PlannedFile
 
 
@@ -172,7 +174,13 @@ class ProgramLayout(VendoredLayout):
             ) / file.name
 
         plan = self._place_files(plan, place_of)
-        launcher_path = (self.folder.name(libraries),) if linux and not searched else ()
+        needs_launcher = linux and not searched
+        if front_end := find_front_end(plan):
+            first_searched = libraries if linux else self.application
+            plan = guard_program(plan, front_end, self.folder, first_searched)
+            # The customer's LD_LIBRARY_PATH comes before a RUNPATH, and so before the stand-in.
+            needs_launcher |= bool(plan.launcher_variables or read(plan.provider.source).runpath)
+        launcher_path = (self.folder.name(libraries),) if needs_launcher else ()
         return replace(
             plan.with_findings(*self._check_unguarded(plan)),
             files=(*plan.files, *self._copy_msvc_beside_provider(plan, linked)),
@@ -192,7 +200,7 @@ class ProgramLayout(VendoredLayout):
     @classmethod
     def add_inherited_rpath(cls, folder: Folder, library: Binary) -> Binary:
         inherited = []
-        for path in _find_inherited_rpath(folder):
+        for path in find_inherited_rpath(folder):
             relative = Path(os.path.relpath(path, library.path.parent))
             inherited.append(f"$ORIGIN/{relative.as_posix()}")
         return replace(library, rpath=(*library.rpath, *inherited))
@@ -202,8 +210,8 @@ class ProgramLayout(VendoredLayout):
         path = self.runtime_folder / source.name
         there = (binary for binary in self.folder.binaries if binary.path == path)
         provider = next(there, None) or replace(read(source), path=path)
-        searched = _list_origin_paths(provider)
-        searched += [] if provider.runpath else _find_inherited_rpath(self.folder)
+        searched = list_origin_paths(provider)
+        searched += [] if provider.runpath else find_inherited_rpath(self.folder)
         return next((path for path in searched if path.is_relative_to(self.folder.top)), None)
 
     def _find_linkable_copy(self, file: PlannedFile) -> Path | None:
@@ -248,19 +256,3 @@ def _list_linked_by_provider(plan: Plan) -> set[str]:
         needs = (need.name.lower() for need in read(sources[name]).needs if need.how == "linked")
         names += [other for other in needs if other in sources and other not in names]
     return set(names)
-
-
-def _find_inherited_rpath(folder: Folder) -> list[Path]:
-    """Return the folders that glibc searches for every library that has no RUNPATH of its own.
-
-    Libraries inherit a program's RPATH, but not its RUNPATH.
-    """
-    each = [[] if program.runpath else _list_origin_paths(program) for program in folder.programs]
-    return [path for path in each[0] if all(path in other for other in each)] if each else []
-
-
-def _list_origin_paths(binary: Binary) -> list[Path]:
-    """Return the entries of the RUNPATH, or else of the RPATH, that move with the file."""
-    entries = binary.runpath or binary.rpath
-    matches = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/[^$]*)?", entry) for entry in entries)
-    return [Path(os.path.normpath(f"{binary.path.parent}{m[1] or ''}")) for m in matches if m]
