@@ -28,6 +28,7 @@ def environment(module_scratch):
     return Environment.create(module_scratch / "env", *RELEASES["1.32"], "tokenizers==1.*")
 
 
+@pytest.mark.slow
 def test_embeddings_by_way_of_the_release_workflow(environment, scratch):
     app = shutil.copytree(EXAMPLES / "embeddings", scratch / "project")
     environment.run("python", "fetch_model.py", cwd=app)

@@ -38,6 +38,7 @@ def python(code, folder):
     return processes.start(sys.executable, "-c", code, cwd=folder)
 
 
+@pytest.mark.slow
 @CUDA_13
 @pytest.mark.wheels
 @pytest.mark.xdist_group("longest")

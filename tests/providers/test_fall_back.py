@@ -231,7 +231,10 @@ def test_lost_file_of_a_plug_in_leaves_cuda_on(run_app):
     assert run_app("cuda webgpu", code, lost=True, gpu=True) == ["cuda-failed"]
 
 
-@pytest.mark.parametrize("release", OLDER_RELEASES)
+@pytest.mark.parametrize(
+    "release",
+    [OLDER_RELEASES[0], *(pytest.param(r, marks=pytest.mark.slow) for r in OLDER_RELEASES[1:])],
+)
 def test_older_release_is_given_the_device_of_a_plug_in_that_is_named(run_app, release):
     code = """
         import ortbundle.runtime

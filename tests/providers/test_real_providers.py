@@ -164,6 +164,7 @@ def test_apps_doctor_says_what_each_provider_lacks(app):
     assert "provider TensorRT-RTX: This computer has no NVIDIA driver." in lines
 
 
+@pytest.mark.slow
 def test_python_folder_is_vendored_to_load(scratch):
     python = Environment.create(scratch / "python", CPU, WEBGPU, RTX)
     real = next(python.site.glob(f"{WEBGPU_MODULE}/*.so"))

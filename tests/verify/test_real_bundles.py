@@ -21,7 +21,7 @@ def test_build_ends_with_a_verify_and_says_what_the_bundle_demands(real_bundle, 
     assert "native code: sm_75" in output
 
 
-@pytest.mark.parametrize("release", ["1.26", "1.32"])
+@pytest.mark.parametrize("release", [pytest.param("1.26", marks=pytest.mark.slow), "1.32"])
 def test_load_needs_no_compiler_ignores_the_callers_paths_and_leaves_no_trace(
     real_bundle, release, tmp_path
 ):
@@ -68,7 +68,10 @@ def test_plain_pyinstaller_lacks_cublaslt(real_bundle):
 
 @pytest.mark.parametrize(
     ("release", "code", "library"),
-    [("1.26", "not-on-search-path", "libcurand.so.10"), ("1.32", "library-shadowed", "libcudart")],
+    [
+        pytest.param("1.26", "not-on-search-path", "libcurand.so.10", marks=pytest.mark.slow),
+        ("1.32", "library-shadowed", "libcudart"),
+    ],
 )
 def test_collect_all_fails_for_its_own_reason(session_scratch, scratch, release, code, library):
     bundle = real.freeze(real.machines(release, session_scratch), "collect-all", scratch)

@@ -182,7 +182,7 @@ def test_foreign_folder_without_a_provider_fails(foreign, provider, code):
     assert f"onnxruntime_providers_{provider}" in errors[code]
 
 
-@pytest.mark.parametrize("release", ["1.22.0", "1.26.0"])
+@pytest.mark.parametrize("release", [pytest.param("1.22.0", marks=pytest.mark.slow), "1.26.0"])
 def test_waiving_the_wheels_lets_the_end_user_supply_cuda(real_site, scratch, release):
     """The probe loads the provider of 1.26, and has glibc only bind that of 1.22."""
     environment = Environment.create(scratch / "env", f"onnxruntime-gpu=={release}")

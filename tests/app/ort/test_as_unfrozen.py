@@ -134,8 +134,17 @@ def difference(name, frozen, unfrozen, better):
     return None if frozen.end == unfrozen.end else f"{frozen.end}, not {unfrozen.end}"
 
 
-@pytest.mark.parametrize("machine", ["no driver", "GPUs"])
-@pytest.mark.parametrize("release", ["1.22", "1.26", "1.32"])
+@pytest.mark.parametrize(
+    ("release", "machine"),
+    [
+        pytest.param("1.22", "no driver", marks=pytest.mark.slow),
+        pytest.param("1.22", "GPUs", marks=pytest.mark.slow),
+        pytest.param("1.26", "no driver", marks=pytest.mark.slow),
+        ("1.26", "GPUs"),
+        ("1.32", "no driver"),
+        pytest.param("1.32", "GPUs", marks=pytest.mark.slow),
+    ],
+)
 def test_frozen_app_does_what_it_does_unfrozen(apps, release, machine):
     app = apps(release)
     env = app.gpus(86, 86) if machine == "GPUs" else {}
@@ -221,7 +230,7 @@ def test_off_loads_nothing_and_says_nothing_whatever_the_setting(apps):
     assert outcomes == dict.fromkeys(sessions, (ON_CPU, "", ""))
 
 
-@pytest.mark.parametrize("release", ["1.22", "1.26", "1.32"])
+@pytest.mark.parametrize("release", [pytest.param("1.22", marks=pytest.mark.slow), "1.26", "1.32"])
 def test_error_is_not_swallowed_by_onnxruntimes_fallback(apps, release):
     patterns = ("cuda_and_cpu", "subclass", "generator", "set_providers", "fork")
     with with_settings(apps(release).contents, on_cpu_fallback="error"):

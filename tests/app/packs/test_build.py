@@ -232,7 +232,7 @@ def test_wheel_with_no_public_address_stops_the_build_early_and_names_the_other_
     assert "secret" not in output and "/private" not in output and built.manifest == before
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 def test_without_a_lock_file_the_installer_tells_the_addresses(built, installer):
     before, index = built.manifest, f"{built.server.url}/index.html"
     links = "".join(f'<a href="{p.name}">wheel</a>' for p in built.server.folder.glob("*.whl"))
@@ -260,6 +260,7 @@ def test_file_that_differs_from_the_published_wheel_stops_the_build(built):
     assert CUDNN in output and "--gpu-pack-url URL" in output
 
 
+@pytest.mark.slow
 def test_hosted_zips_keep_their_names_and_bytes_while_their_libraries_do(built, scratch):
     site, served, home = built.environment.site, built.server.folder, scratch / "home"
 

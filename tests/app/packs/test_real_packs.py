@@ -49,7 +49,7 @@ def test_build_proves_each_pack_and_says_who_gets_which(built):
     assert f"level reached: {real.top_level()}" in output
 
 
-@pytest.mark.parametrize("cuda", MACHINES)
+@pytest.mark.parametrize("cuda", [12, pytest.param(13, marks=pytest.mark.slow), None])
 def test_each_machine_gets_its_pack_and_loads_it(built, scratch, cuda):
     """The pack for CUDA 13 is fetched from its wheels. The other lies beside the program."""
     app, packs, _ = built

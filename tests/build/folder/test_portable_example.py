@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
 from uv import find_uv_bin
 
 from support import real
@@ -15,6 +16,7 @@ from support.process import run
 pytestmark = real.MARKS
 
 
+@pytest.mark.slow
 def test_example_loads_its_own_libraries_after_being_moved(session_scratch, scratch):
     tool("micromamba")
     machines = real.machines("1.26", session_scratch)

@@ -196,6 +196,7 @@ def upgrade_with_old_file_times(site):
         os.utime(path, (1e9, 1e9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", [("ortbundle", "build", "--no-verify"), ("pyinstaller", "-y")], ids=" ".join
 )

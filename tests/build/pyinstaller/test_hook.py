@@ -29,6 +29,7 @@ def test_hook_holds_beside_the_users_own_hooks(miniature, scratch):
     assert {Path(path).name for path in report["libraries"]} == MINIATURE_CLOSURE
 
 
+@pytest.mark.slow
 def test_hook_sees_changed_settings_and_works_on_wheels_outside_site_packages(miniature, scratch):
     bare = Environment.create(scratch / "env")
     env = {"PYTHONPATH": str(miniature.site)}
@@ -56,6 +57,7 @@ def test_app_with_the_cpu_wheel_builds_as_it_did_before(scratch):
     assert (files, modules) == contents_of(environment, scratch, ORTBUNDLE_DISABLE="1")
 
 
+@pytest.mark.slow
 def test_app_without_onnxruntime_builds_even_from_a_broken_environment(scratch):
     environment = Environment.create(scratch / "env", "onnxruntime-gpu==1.26.0")
     (scratch / "app.py").write_text("print('plain')\n")

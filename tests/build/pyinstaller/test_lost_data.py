@@ -35,7 +35,11 @@ def refused(environment, folder):
     return [line.strip() for line in error.partition("fix:")[0].splitlines()[1:-1]]
 
 
-@pytest.mark.parametrize("earlier", [("pyinstaller",), ("ortbundle", "build")], ids=" ".join)
+@pytest.mark.parametrize(
+    "earlier",
+    [pytest.param(("pyinstaller",), marks=pytest.mark.slow), ("ortbundle", "build")],
+    ids=" ".join,
+)
 def test_file_that_was_added_or_edited_stops_the_build(miniature, tmp_path, earlier):
     write(tmp_path, SMALL_APP | {"app.spec": SMALL_ANALYSIS + FOLDER})
     miniature.run(*earlier, "app.spec", cwd=tmp_path)
@@ -49,6 +53,7 @@ def test_file_that_was_added_or_edited_stops_the_build(miniature, tmp_path, earl
     build(miniature, tmp_path)
 
 
+@pytest.mark.slow
 def test_file_saved_into_one_output_while_the_next_is_built_is_not_taken_for_the_specs(
     miniature, tmp_path
 ):
@@ -65,6 +70,7 @@ def test_untouched_output_of_plain_pyinstaller_is_replaced(miniature, scratch):
     build(miniature, scratch)
 
 
+@pytest.mark.slow
 def test_packs_change_only_together_with_their_app(miniature, scratch):
     def packs():
         return os.listdir(scratch / "dist/app.gpu-packs")

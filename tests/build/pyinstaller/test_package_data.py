@@ -234,7 +234,10 @@ def test_rebuild_gives_the_same_bundle_and_table(built, build):
 @pytest.mark.wheels
 @pytest.mark.parametrize(
     ("command", "setting"),
-    [("ortbundle build --no-verify", ""), ("pyinstaller", "package-data = true")],
+    [
+        ("ortbundle build --no-verify", ""),
+        pytest.param("pyinstaller", "package-data = true", marks=pytest.mark.slow),
+    ],
 )
 def test_spec_gets_package_data_only_on_request(miniature, site, scratch, command, setting):
     (scratch / "app.py").write_text("import onnxruntime, lazy; print(lazy.load('engine').VALUE)")

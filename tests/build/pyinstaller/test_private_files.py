@@ -33,7 +33,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("kind", ["script", pytest.param("spec", marks=pytest.mark.slow)])
 def test_only_hidden_files_that_are_named_ship_and_no_install_address_does(
     miniature, tmp_path, kind
 ):

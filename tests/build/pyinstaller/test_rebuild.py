@@ -64,6 +64,7 @@ def test_file_that_differs_from_its_record_is_copied_anew_and_reported(app, mini
         os.replace(saved, miniature.site / CUDART)
 
 
+@pytest.mark.slow
 def test_file_that_no_build_made_is_not_deleted(app):
     build, contents = app
     notes = contents / "nvidia" / "notes.txt"
@@ -76,6 +77,7 @@ def test_file_that_no_build_made_is_not_deleted(app):
     build()
 
 
+@pytest.mark.slow
 def test_builds_of_the_same_input_agree(app, miniature, scratch):
     build, contents = app
     build()

@@ -50,7 +50,7 @@ def edit_at_random(folder, generator):
         edit(folder / name, f"VALUE = {generator.randrange(100, 1000)}")
 
 
-@pytest.mark.parametrize("shape", ["--onedir", "--onefile"])
+@pytest.mark.parametrize("shape", ["--onedir", pytest.param("--onefile", marks=pytest.mark.slow)])
 def test_rebuild_after_random_edits_equals_a_clean_build(miniature, tmp_path, shape):
     files = {"app.py": APP, "first.py": "VALUE = 100", "second.py": "VALUE = 200"}
     write(tmp_path, files | {"data.txt": "VALUE = 300"})
@@ -69,6 +69,7 @@ def test_rebuild_after_random_edits_equals_a_clean_build(miniature, tmp_path, sh
     assert rebuilt == build()
 
 
+@pytest.mark.slow
 def test_module_that_is_saved_during_a_build_is_in_the_next(miniature, tmp_path):
     saves = 'if not os.path.exists("dist/app"): open("first.py", "w").write("VALUE = 2")\n'
     spec = 'a = Analysis(["app.py"])\n' + saves + FOLDER

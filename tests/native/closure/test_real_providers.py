@@ -14,7 +14,9 @@ from ortbundle.native.closure import source_closure
 pytestmark = [
     pytest.mark.wheels,
     pytest.mark.parametrize("platform", ["linux", "windows"]),
-    pytest.mark.parametrize("release", ["1.18", "1.26", "1.32"]),
+    pytest.mark.parametrize(
+        "release", [pytest.param("1.18", marks=pytest.mark.slow), "1.26", "1.32"]
+    ),
 ]
 
 LINKED = {

@@ -94,6 +94,15 @@ CASES = {
     ),
     "nothing": (installing(), "no-cuda-provider", ""),
 }
+#: Each has the code of another case, with a second release or a second way to spoil it.
+REPEATS = {
+    "CUDA 12 on 13",
+    "CUDA 11 on 12",
+    "other cuDNN removed",
+    "libraries deleted",
+    "module cut off",
+    "release with no extras removed",
+}
 
 
 def dry_run(environment, status):
@@ -112,7 +121,9 @@ def paste(label, message):
         run(command.strip(), shell=True, env={**os.environ, "PATH": path}, timeout=1500)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=pytest.mark.slow) if c in REPEATS else c for c in CASES]
+)
 def test_printed_command_cures_the_environment_and_keeps_the_release(scratch, case):
     spoil, code, release = CASES[case]
     if release.startswith(("1.17", "1.18")) and sys.version_info >= (3, 13):
@@ -130,6 +141,7 @@ def test_printed_command_cures_the_environment_and_keeps_the_release(scratch, ca
     assert "warning[" not in cured
 
 
+@pytest.mark.slow
 def test_environment_that_pip_made_gets_a_pip_command(scratch):
     environment = Environment(scratch / "env")
     run(sys.executable, "-m", "venv", environment.root)
