@@ -4,6 +4,7 @@
 in their collector.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ortbundle._app.common.pack import Pack
@@ -11,8 +12,9 @@ from ortbundle.build.collect.base import App, Collector
 from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.packs import WrittenPacks
 from ortbundle.build.reporter import Reporter
-from ortbundle.build.write.licences import check_licences
+from ortbundle.build.write.licences import Origin, check_licences, check_origins, describe_origins
 from ortbundle.build.write.metadata import check_records, generate_metadata
+from ortbundle.build.write.sbom import generate_notices
 from ortbundle.diagnostics.findings import Findings
 from ortbundle.env.environment import Environment
 from ortbundle.plan.checks.operators import report_unconfirmed_trimming
@@ -26,6 +28,8 @@ class Output:
     app: App
     #: None for a program that does not use ONNX Runtime.
     plan: Plan | None = None
+    #: The packages that ship besides the plan's.
+    origins: Sequence[Origin] = ()
     #: The GPU packs as the manifest has them, once they are written.
     packs: tuple[Pack, ...] = ()
     #: None where nothing was verified.
@@ -66,12 +70,15 @@ def build(
 
 
 def _plan(app: App, environment: Environment) -> Output:
-    if app.layout is None:
-        return Output(app)
-    return Output(app, make_plan(environment, app.settings, app.layout, app.role))
+    plan = make_plan(environment, app.settings, app.layout, app.role) if app.layout else None
+    sources = [*app.origins, *app.writer.find_origins(plan, environment.sources)]
+    return Output(app, plan, describe_origins(sources))
 
 
 def _check(output: Output, reporter: Reporter, *, will_verify: bool) -> None:
+    settings = output.app.settings
+    notes = check_origins(output.origins, output.plan, settings.project)
+    reporter.report(*Findings(settings.waive, *notes))
     if (plan := output.plan) is None:
         return
     packs = output.app.packs
@@ -87,8 +94,9 @@ def _check(output: Output, reporter: Reporter, *, will_verify: bool) -> None:
 
 def _write(output: Output, reporter: Reporter) -> None:
     app, plan, packs = output.app, output.plan, output.app.packs
+    complete = bool(output.origins) and app.writer.sees_every_file
     if plan is None:
-        app.writer.write(None, {}, ())
+        app.writer.write(None, generate_notices(output.origins, None, complete=complete), ())
         return
 
     hashes = app.writer.stage(plan, packs.files if packs else ())
@@ -98,7 +106,15 @@ def _write(output: Output, reporter: Reporter) -> None:
     name = app.name or app.path.name
     written = packs.describe(app.settings, name, hashes) if packs else WrittenPacks()
     generated = generate_metadata(
-        plan, hashes, app.imports, written.packs, written.data_folder, app.programs, app.product
+        plan,
+        hashes,
+        app.imports,
+        written.packs,
+        written.data_folder,
+        app.programs,
+        app.product,
+        origins=output.origins,
+        complete=complete,
     )
     app.writer.write(plan, generated | written.in_the_app, written.folders)
     output.packs = written.packs

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ortbundle._app.common.stored import DAMAGED, stays_inside
+from ortbundle._app.common.stored import DAMAGED
 from ortbundle.catalog import consumers, nvidia, ort
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.env.source import (
@@ -17,7 +17,7 @@ from ortbundle.env.source import (
     LibrarySource,
     Licence,
     SourceFile,
-    filter_licence_texts,
+    find_listed_texts,
     is_provided,
     list_files,
 )
@@ -60,8 +60,7 @@ class CondaPackage(LibrarySource):
         self.record = record
 
     def licence(self, libraries: Iterable[Path]) -> Licence:
-        listed = filter(stays_inside, sorted(self.record["files"]))
-        texts = list(filter_licence_texts(self.root / path for path in listed))
+        texts = find_listed_texts(self.root, self.record["files"])
         # conda leaves `info`, where the recipe put the texts, in its package cache.
         if cached := self.record.get("extracted_package_dir"):
             texts += list_files(Path(str(cached), "info", "licenses"))

@@ -9,11 +9,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ortbundle._app.common import host
 from ortbundle._app.common.stored import stays_inside
 from ortbundle.catalog import nvidia, ort, system
+
+if TYPE_CHECKING:
+    from email.message import Message
 
 NATIVE = re.compile(r".*\.(so(\.\d+)*|dll|pyd)", re.IGNORECASE)
 MAX_TEXT_BYTES = 8 << 20
@@ -30,14 +33,16 @@ class Licence(NamedTuple):
     #: What the package declares: an SPDX expression, or else free text.
     expression: str = ""
     words: str = ""
-    #: Where the package is published, as a package URL has it.
-    registry: Literal["pypi", "conda", ""] = ""
+    #: Where the package is published, as a package URL has it: `pypi`, `conda` or `deb/debian`.
+    registry: str = ""
 
 
 class LibrarySource:
     """A place that libraries come from. The base class is a plain folder with no metadata."""
 
     is_nvidias = False
+    #: False for files that ship although nothing says where they came from.
+    is_known = True
     #: The CUDA major, if the source is NVIDIA's and shows which one it is for.
     cuda: int | None = None
     libraries: tuple["SourceFile", ...] = ()
@@ -143,20 +148,25 @@ class Wheel(LibrarySource):
 
     def licence(self, libraries: Iterable[Path]) -> Licence:
         # ONNX Runtime and cuSPARSELt keep their texts in the package, not with the metadata.
-        listed = filter(stays_inside, sorted(row[0] for row in self.record()))
-        paths = [*list_files(self.info), *(self.root / path for path in listed)]
-        others = filter_licence_texts(paths)
+        listed = find_listed_texts(self.root, (row[0] for row in self.record()))
+        others = [*filter_licence_texts(list_files(self.info)), *listed]
         # Some packages put the whole text in this field.
         words = "".join(text for text in self.metadata("License")[:1] if "\n" not in text)
+        if words in ("", "UNKNOWN"):
+            classifiers = (c for c in self.metadata("Classifier") if c.startswith("License ::"))
+            words = ", ".join(classifier.rpartition(":: ")[2] for classifier in classifiers)
         expression = "".join(self.metadata("License-Expression")[:1])
         return Licence([*list_files(self.info / "licenses"), *others], expression, words, "pypi")
 
     def metadata(self, field: str) -> list[str]:
+        return [str(value).strip() for value in self._headers.get_all(field, ())]
+
+    @cached_property
+    def _headers(self) -> "Message":
         # Importing it takes longer than the whole of `deps` on a provider.
         from email.parser import HeaderParser
 
-        headers = HeaderParser().parsestr(self.read("METADATA"))
-        return [str(value).strip() for value in headers.get_all(field, ())]
+        return HeaderParser().parsestr(self.read("METADATA").partition("\n\n")[0])
 
     def read(self, name: str) -> str:
         """Return a file of `info`, or nothing if it is damaged."""
@@ -202,6 +212,13 @@ def is_provided(name: str) -> bool:
 
 def filter_licence_texts(paths: Iterable[Path]) -> Iterator[Path]:
     return (p for p in paths if _LICENCE_TEXT.fullmatch(p.name) and p.suffix not in _CODE)
+
+
+def find_listed_texts(root: Path, listed: Iterable[str]) -> list[Path]:
+    """Return the licence texts among a package's files, which are given relative to `root`."""
+    # A package may have ten thousand files, and making a `Path` of each would take too long.
+    likely = (path for path in listed if _LICENCE_TEXT.match(os.path.basename(path)))
+    return list(filter_licence_texts(root / path for path in sorted(filter(stays_inside, likely))))
 
 
 def list_files(folder: Path) -> list[Path]:

@@ -27,9 +27,17 @@ def release(request):
     return request.param
 
 
-@pytest.fixture(params=["ortbundle build", "pyinstaller"])
-def bundle(request, release, real_bundle):
-    return real_bundle(release, request.param)
+@pytest.fixture(
+    params=[
+        ("1.26", "ortbundle build"),
+        ("1.32", "ortbundle build"),
+        pytest.param(("1.26", "pyinstaller"), marks=pytest.mark.slow),
+        ("1.32", "pyinstaller"),
+    ],
+    ids="-".join,
+)
+def bundle(request, real_bundle):
+    return real_bundle(*request.param)
 
 
 def assert_load_level(report, bundle):
@@ -51,6 +59,7 @@ def test_bundle_wins_over_decoys_on_the_library_path(bundle):
     assert_load_level(bundle.probe_deeply(decoys=True), bundle)
 
 
+@pytest.mark.parametrize("release", ["1.26", pytest.param("1.32", marks=pytest.mark.slow)])
 def test_pyinstaller_alone_fails_the_same_test(release, real_bundle):
     bundle = real_bundle(release, "without")
     report = bundle.probe_deeply()
@@ -107,15 +116,22 @@ def test_dead_weight_stays_out(bundle):
 def test_each_vendored_wheel_has_its_licence_and_its_place_in_the_sbom(bundle):
     wheels = {(f["wheel"], f["version"]) for f in manifest_of(bundle.contents)["files"]}
     sbom = json.loads((bundle.contents / "ortbundle.cdx.json").read_text())
-    assert wheels == {(part["name"], part["version"]) for part in sbom["components"]}
+    assert wheels < {(part["name"], part.get("version")) for part in sbom["components"]}
     for name, version in wheels:
         assert regular_files(bundle.contents / "ortbundle-licences" / f"{name}-{version}")
+    parts = {part["name"]: part for part in sbom["components"]}
+    for name in ("python", "pyinstaller", "numpy", "ortbundle"):
+        assert (bundle.contents / parts[name]["externalReferences"][0]["url"]).is_file()
+    assert "pyelftools" not in parts
+    is_complete = sbom["compositions"][0]["aggregate"] == "complete"
+    assert is_complete == (bundle.way == "ortbundle build")
     assert "licence-" not in bundle.build_output
     assert "wheel-modified" not in bundle.build_output
 
 
 def test_manifest_holds_no_path_of_the_build_machine(bundle, session_scratch):
-    assert session_scratch.name not in (bundle.contents / "ortbundle.json").read_text()
+    for name in ("ortbundle.json", "ortbundle.cdx.json"):
+        assert session_scratch.name not in (bundle.contents / name).read_text()
 
 
 @pytest.mark.gpu

@@ -11,6 +11,7 @@ from ortbundle.build.packs import GpuPacks
 from ortbundle.build.write.writer import Writer
 from ortbundle.config.settings import Settings
 from ortbundle.env.environment import Environment
+from ortbundle.env.source import LibrarySource
 from ortbundle.plan.layouts import Layout
 from ortbundle.plan.model import Role
 from ortbundle.verify import Request
@@ -37,6 +38,9 @@ class App:
     name: str = ""
     #: From `describe_product`.
     product: Product = Product()  # noqa: RUF009
+    #: Every package whose files ship besides the plan's, Python included. Their licence texts and
+    #: the SBOM are written from this. Files of no package are given as an `UnknownSource`.
+    origins: tuple[LibrarySource, ...] = ()
 
 
 class Collector(ABC):

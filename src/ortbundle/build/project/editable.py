@@ -26,10 +26,10 @@ class Editables:
         """Return the editable installs that hold this top-level package, or that it requires."""
         if not self._wanted or package in sys.stdlib_module_names:
             return []
-        owners = {self._find_owner(path) for path in find_installed(package)}
+        owners = {self.find_owner(path) for path in find_installed(package)}
         return [w for w in self._wanted if w in owners or package in self._dependent_packages[w]]
 
-    def _find_owner(self, path: Path) -> Wheel | None:
+    def find_owner(self, path: Path) -> Wheel | None:
         """Return the innermost project that holds `path`.
 
         A workspace's root also contains its members, and often the environment.

@@ -12,7 +12,7 @@ from ortbundle._app.common import hashes, host, manifest, store
 from ortbundle._app.common.content import hash_content
 from ortbundle._app.common.pack import OWN_ARCHIVES
 from ortbundle._app.common.text import first_few
-from ortbundle.build.write.metadata import LICENCES
+from ortbundle.build.write.licences import LICENCES
 from ortbundle.build.write.output import walk_output
 from ortbundle.bundle import carchive, locate
 from ortbundle.bundle.files import map_files

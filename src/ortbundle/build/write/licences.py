@@ -1,28 +1,37 @@
-"""Group a plan's files by the package that they came from, and find each one's licence."""
+"""Describe each package of which an app has files, and find its licence."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ortbundle.catalog import licences, ort
+from ortbundle._app.common.text import first_few
+from ortbundle.catalog import licences, ort, standard_licences
+from ortbundle.diagnostics.codes import Severity
 from ortbundle.diagnostics.findings import Finding, diagnose
-from ortbundle.env.source import LibrarySource, Licence, read_small_file
+from ortbundle.env.source import LibrarySource, Licence, normalise_name, read_small_file
 from ortbundle.plan.model import Plan, PlannedFile
 
+LICENCES = "ortbundle-licences"
 _MSVC = "msvc-runtime"
+_UNNAMED = "files"
+_SHOWN = 10
+#: The suffixes of files that are only named like a licence, such as `license.key`.
+_NO_TEXT = re.compile(r"(?i)\.(key|pem|lic|dat|db|env|ini|cfg|toml|ya?ml|so|pyd|dll|js|png|svg)")
 
 
 class Origin(NamedTuple):
-    """A wheel, a conda package, one component in a folder, or the Visual C++ runtime."""
+    """A package, one component in a folder or in a wheel, or the Visual C++ runtime."""
 
     name: str
     version: str
+    #: Those of its files that are in the plan.
     files: list[PlannedFile]
     licence: Licence
     #: The licence texts, by file names that are valid on every file system.
     texts: dict[str, bytes]
+    is_known: bool = True
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -38,7 +47,42 @@ def group_by_origin(files: Iterable[PlannedFile]) -> Iterator[Origin]:
         else:
             source = group[0].origin or LibrarySource(name, version, group[0].source.parent)
             licence = source.licence(file.source for file in group)
-        yield Origin(name, version, group, licence, _read_distinct_texts(licence.texts))
+        texts = _read_distinct_texts(licence.texts)
+        yield Origin(name, version, group, licence, texts, is_known=name != _UNNAMED)
+
+
+def describe_origins(sources: Iterable[LibrarySource]) -> list[Origin]:
+    """Describe the packages that ship besides the plan's, and the libraries inside them."""
+    origins: dict[tuple[str, str], Origin] = {}
+    for source in sorted(sources, key=str):
+        licence = source.licence(file.path for file in source.libraries)
+        texts = _read_distinct_texts(p for p in licence.texts if not _NO_TEXT.fullmatch(p.suffix))
+        own = Origin(source.name, source.version, [], licence, texts, source.is_known)
+        for origin in (own, *_find_bundled_libraries(source)):
+            origins.setdefault((origin.name, origin.version), _add_standard_texts(origin))
+    return list(origins.values())
+
+
+def merge_origins(files: Iterable[PlannedFile], others: Sequence[Origin]) -> list[Origin]:
+    """Return the origins of a plan's `files` and the `others`, with each package once."""
+    merged = {(origin.name, origin.version): origin for origin in others}
+    for origin in group_by_origin(files):
+        key = origin.name, origin.version
+        same = merged.get(key, origin)
+        merged[key] = same._replace(files=origin.files, texts=origin.texts | same.texts)
+    return [merged[key] for key in sorted(merged)]
+
+
+def check_origins(origins: Sequence[Origin], plan: Plan | None, own: str) -> Iterator[Finding]:
+    """Note the packages with no text, but not the plan's, nor the author's `own` project."""
+    exempt = {normalise_name(own), *(file.wheel for file in (plan.files if plan else ()))}
+    lacking = [
+        str(origin) if origin.is_known else f"{origin}, of unknown origin"
+        for origin in origins
+        if not origin.texts and origin.name not in exempt
+    ]
+    if lacking:
+        yield _report_missing_texts(first_few(lacking, _SHOWN), "note")
 
 
 def check_licences(plan: Plan) -> Iterator[Finding]:
@@ -53,10 +97,7 @@ def check_licences(plan: Plan) -> Iterator[Finding]:
         fix = "read their licences, and if they allow it, build with: --waive licence-unknown"
         yield diagnose("licence-unknown", message, fix, unknown)
     if lacking := [str(origin) for origin in found if not origin.texts and origin.name != _MSVC]:
-        code = "licence-text-missing"
-        message = "no licence text came with these, so the bundle has none for them"
-        fix = f"add the vendor's text to the app's data files, and build with: --waive {code}"
-        yield diagnose(code, message, fix, lacking)
+        yield _report_missing_texts(lacking, "warning")
 
 
 def make_unique_name(wanted: str, taken: Iterable[str]) -> str:
@@ -68,10 +109,33 @@ def make_unique_name(wanted: str, taken: Iterable[str]) -> str:
     return name
 
 
+def _report_missing_texts(packages: Iterable[str], severity: Severity) -> Finding:
+    code = "licence-text-missing"
+    message = "no licence text came with these, so the bundle has none for them"
+    fix = f"add the vendor's text to the app's data files, and build with: --waive {code}"
+    return diagnose(code, message, fix, packages, severity=severity)
+
+
+def _find_bundled_libraries(source: LibrarySource) -> Iterator[Origin]:
+    paths = [str(file.relative) for file in source.libraries]
+    for row in standard_licences.BUNDLED:
+        if match := next(filter(None, map(row.path.fullmatch, paths)), None):
+            is_alike = re.fullmatch(row.versioned_like, source.name)
+            version = source.version if is_alike else "".join(match.groups(""))
+            yield Origin(row.name, version, [], Licence(expression=row.expression), {})
+
+
+def _add_standard_texts(origin: Origin) -> Origin:
+    declared, texts = origin.licence.expression or origin.licence.words, dict(origin.texts)
+    for row in standard_licences.find_missing_texts(declared, list(texts.values())):
+        texts[make_unique_name(row.path.name, texts)] = row.path.read_bytes()
+    return origin._replace(texts=texts)
+
+
 def _guess_origin_name(file: PlannedFile) -> str:
     if licences.find_grant(file.name) is licences.MSVC:
         return _MSVC
-    return "onnxruntime" if ort.is_own_file(file.name) else "files"
+    return "onnxruntime" if ort.is_own_file(file.name) else _UNNAMED
 
 
 def _read_distinct_texts(paths: Iterable[Path]) -> dict[str, bytes]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ortbundle.build.write.copying import Hashes
 from ortbundle.build.write.pack_folders import PackFolder
 from ortbundle.diagnostics.findings import Finding
+from ortbundle.env.index import Sources
+from ortbundle.env.source import LibrarySource
 from ortbundle.plan.model import Plan, PlannedFile
 
 
@@ -15,6 +17,12 @@ class Writer(ABC):
 
     #: Whether the result is passed on to others, so that the libraries' licences matter.
     redistributes = True
+    #: False if another tool adds files afterwards, so that the SBOM cannot be complete.
+    sees_every_file = True
+
+    def find_origins(self, plan: Plan | None, installed: Sources) -> Iterable[LibrarySource]:
+        """Return the packages to add to `App.origins`, where the plan decides which ones ship."""
+        return ()
 
     def check(self, plan: Plan) -> Iterable[Finding]:
         """Return the findings that stand in the way of writing the plan here. Write nothing."""

@@ -35,6 +35,7 @@ from ortbundle.catalog import ort
 from ortbundle.config.settings import Settings, find_pyproject
 from ortbundle.diagnostics.findings import BadInput, Finding, Findings, diagnose
 from ortbundle.env.environment import Environment
+from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.source import normalise_name
 from ortbundle.plan.checks.models import find_named_models
 from ortbundle.plan.layouts import PyInstallerLayout
@@ -186,6 +187,7 @@ class PyInstallerCollector(Collector):
         )
         scripts = (script for config in output.configs for script in self._imports[id(config)])
         layout = PyInstallerLayout(public, self._spec.report_hand_collected if self._spec else None)
+        own = self._source.files.distributions if self._source.files else ()
         app = App(
             output.path,
             settings,
@@ -196,6 +198,7 @@ class PyInstallerCollector(Collector):
             imports=merge_by_script_name(scripts),
             role=Role.APP_WITH_PACKS if settings.makes_packs else Role.WHOLE_APP,
             programs=output.programs,
+            origins=tuple(OwnDistribution(wheel.info) for wheel in own),
             product=describe_product(self._source.project, settings),
         )
         self._apps.append(app)

@@ -11,7 +11,7 @@ from typing import Any
 from ortbundle._app.common import telemetry
 from ortbundle._app.common.text import format_megabytes, join_first_few
 from ortbundle.build.collect.base import App, Collector
-from ortbundle.build.collect.pyinstaller import imports, internals, package_data
+from ortbundle.build.collect.pyinstaller import imports, internals, origins, package_data
 from ortbundle.build.collect.pyinstaller.graph import Graph
 from ortbundle.build.collect.pyinstaller.hook_layout import HookLayout
 from ortbundle.build.early_plans import EarlyPlans
@@ -26,6 +26,8 @@ from ortbundle.bundle.files import link_or_copy
 from ortbundle.config import settings
 from ortbundle.diagnostics.findings import BadInput, diagnose
 from ortbundle.env.environment import Environment
+from ortbundle.env.index import Sources
+from ortbundle.env.source import LibrarySource
 from ortbundle.plan import providers
 from ortbundle.plan.model import Plan, PlannedFile
 
@@ -83,9 +85,22 @@ class HookCollector(Collector):
 class _HookWriter(Writer):
     """Hands the files to PyInstaller, which copies them."""
 
+    # Other hooks run after ours, and the libraries that binaries link are found later still.
+    sees_every_file = False
+
     def __init__(self, hook_api: Any, environment: Environment, reporter: Reporter) -> None:
         self._hook_api, self._environment, self._reporter = hook_api, environment, reporter
         self._work = internals.get_folder("work") / "ortbundle"
+
+    def find_origins(self, plan: Plan | None, installed: Sources) -> list[LibrarySource]:
+        analysis = self._hook_api.analysis
+        modules = [(*row, "PYMODULE") for row in Graph(analysis).list_modules().items()]
+        entries = [*modules, *analysis.binaries, *analysis.datas]
+        found = origins.find_origins(entries, installed, self._work.parent)
+        # `write` adds our runtime, and the plug-ins that it imports.
+        planned = {row.module for row in plan.providers} if plan else ()
+        plug_ins = (row.wheel for row in self._environment.plug_ins if row.module in planned)
+        return [*found, *filter(None, [installed.wheel("ortbundle")]), *plug_ins]
 
     def stage(self, plan: Plan, pack_files: Sequence[PlannedFile]) -> dict[PlannedFile, Hashes]:
         cache = CopyCache(self._work / "copies.json", self._work / "staging")

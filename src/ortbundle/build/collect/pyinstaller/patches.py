@@ -51,6 +51,8 @@ class PendingOutput(NamedTuple):
     #: The name of the contents folder. Empty where that is the top, and None for one file.
     contents: str | None
     entries: Sequence[Entry]
+    #: The scripts and modules inside its programs.
+    code: Sequence[Entry]
     programs: tuple[Program, ...]
     #: The `hooksconfig` of each of its programs.
     configs: Sequence[Config]
@@ -94,6 +96,7 @@ def find_missing_internals() -> list[str]:
     changed = [f"{owner.__name__}.{name}" for owner, name in parts if not hasattr(owner, name)]
     for owner, names in (
         (build_main.Analysis, ("hooksconfig", "_input_binaries", "_input_datas")),
+        (api.PYZ, ("toc",)),
         (api.PKG, ("toc", "exclude_binaries")),
         (api.EXE, ("name", "console", "pkg", "dependencies", "exclude_binaries")),
         (api.COLLECT, ("name", "toc", "contents_directory")),
@@ -159,6 +162,8 @@ class _Steps:
         #: Each program's analysis, and each folder's programs.
         self._analysis_of: dict[Any, Any] = {}
         self._programs_of: dict[Any, list[Any]] = {}
+        #: The modules in each program's PYZ archives.
+        self._modules_of: dict[Any, list[Entry]] = {}
         #: For the archive of each one-file program, the call that will write it.
         self._postponed: dict[Any, _Function] = {}
         #: One-file programs that are to become folders, with the options for their `COLLECT`.
@@ -195,6 +200,8 @@ class _Steps:
             if any(_contains(arg, a.scripts[-1]) for arg in args)
         )
         self._analysis_of[program] = next(given, None) or next(by_content, None)
+        archives = (arg for arg in args if isinstance(arg, api.PYZ))
+        self._modules_of[program] = [entry for archive in archives for entry in archive.toc]
         if kwargs.get("exclude_binaries") or not self._callbacks.onedir:
             original(program, *args, **kwargs)
             return
@@ -266,7 +273,11 @@ class _Steps:
         analyses = filter(None, (self._analysis_of[program] for program in programs))
         configs = [analysis.hooksconfig for analysis in analyses]
         described = tuple(_describe_programs(programs))
-        output = PendingOutput(Path(final), contents, entries, described, configs, assemble_at)
+        inside = (entry for p in programs for entry in (*p.pkg.toc, *self._modules_of[p]))
+        code = [entry for entry in inside if entry[2].startswith(("PYMODULE", "PYSOURCE"))]
+        output = PendingOutput(
+            Path(final), contents, entries, code, described, configs, assemble_at
+        )
         self._callbacks.before_output(output)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ortbundle._app.common.text import format_megabytes
+from ortbundle.build.collect.pyinstaller import internals, origins
 from ortbundle.build.collect.pyinstaller.internals import Entry
 from ortbundle.build.collect.pyinstaller.patches import PendingOutput
 from ortbundle.build.write.copying import Hashes, format_link_target
@@ -17,6 +18,8 @@ from ortbundle.build.write.workspace import Workspace
 from ortbundle.build.write.writer import Writer
 from ortbundle.bundle.gpu_packs import get_build_folder
 from ortbundle.diagnostics.findings import BadInput, Finding, diagnose
+from ortbundle.env.index import Sources
+from ortbundle.env.source import LibrarySource
 from ortbundle.plan.checks import sizes
 from ortbundle.plan.model import Collected, Plan, PlannedFile
 
@@ -33,6 +36,12 @@ class FrozenWriter(Writer):
         self._output, self._collected, self._other_entries = output, collected, other_entries
         self._workspace = workspace
         self._onefile = output.contents is None
+
+    def find_origins(self, plan: Plan | None, installed: Sources) -> list[LibrarySource]:
+        kept = (self._collected[item] for item in (plan.kept if plan else self._collected))
+        # A project's wheel is unpacked beside the spec's own work folder.
+        work = internals.get_folder("work").parent
+        return origins.find_origins([*self._output.code, *kept], installed, work)
 
     def check(self, plan: Plan) -> Iterator[Finding]:
         if self._onefile and plan.settings.makes_packs and plan.settings.gpu_pack_url:
@@ -62,8 +71,10 @@ class FrozenWriter(Writer):
         self, plan: Plan | None, generated: dict[str, bytes], packs: Sequence[PackFolder]
     ) -> None:
         output = self._output
-        own = self._make_entries(plan, generated) if plan else self._collected.values()
+        own = self._make_entries(plan) if plan else self._collected.values()
         entries = [*self._other_entries, *own]
+        for place, file in write_for_freezer(generated, self._workspace.own).items():
+            entries.append((os.path.normpath(place), str(file), "DATA"))
         sources = {
             Path(output.contents or "", name).as_posix(): Path(source)
             for name, source, kind in output.entries
@@ -77,14 +88,12 @@ class FrozenWriter(Writer):
     def while_verifying(self) -> contextlib.AbstractContextManager[None]:
         return self._workspace.cache.allowing_links()
 
-    def _make_entries(self, plan: Plan, generated: dict[str, bytes]) -> Iterator[Entry]:
+    def _make_entries(self, plan: Plan) -> Iterator[Entry]:
         for item in plan.kept:
             name, source, kind = self._collected[item]
             # strip corrupts the libraries that auditwheel has grafted, such as NumPy's OpenBLAS.
             grafted = item.kind == "binary" and posixpath.dirname(item.path).endswith(".libs")
             yield name, source, "DATA" if grafted else kind
-        for place, file in write_for_freezer(generated, self._workspace.own).items():
-            yield os.path.normpath(place), str(file), "DATA"
         # Added as data, because PyInstaller would run strip and UPX on a binary.
         for planned in plan.files if self._onefile else ():
             yield os.path.normpath(planned.path), str(planned.source), "DATA"
