@@ -33,16 +33,36 @@ _TK_ADAPTERS = re.compile(
 _EXTENSION_MODULE = re.compile(r".*\.(pyd|(cpython-[\w-]+|abi3)\.so)", re.IGNORECASE)
 
 _DEBIAN_PACKAGES = {
+    "libGLESv1_CM.so.1": "libgles1",
+    "libGLESv2.so.2": "libgles2",
+    "libGLdispatch.so.0": "libglvnd0",
+    "libOpenCL.so.1": "ocl-icd-libopencl1",
+    "libatk-1.0.so.0": "libatk1.0-0",
+    "libatk-bridge-2.0.so.0": "libatk-bridge2.0-0",
+    "libatspi.so.0": "libatspi2.0-0",
+    "libbrotlidec.so.1": "libbrotli1",
     "libgcc_s.so.1": "libgcc-s1",
+    "libgdk-3.so.0": "libgtk-3-0",
+    "libgio-2.0.so.0": "libglib2.0-0",
     "libglib-2.0.so.0": "libglib2.0-0",
+    "libgmodule-2.0.so.0": "libglib2.0-0",
     "libgobject-2.0.so.0": "libglib2.0-0",
+    "libgssapi_krb5.so.2": "libgssapi-krb5-2",
     "libgthread-2.0.so.0": "libglib2.0-0",
+    "libnspr4.so": "libnspr4",
+    "libnss3.so": "libnss3",
+    "libnssutil3.so": "libnss3",
+    "libplc4.so": "libnspr4",
+    "libplds4.so": "libnspr4",
     "libpulse-mainloop-glib.so.0": "libpulse-mainloop-glib0",
+    "libsmime3.so": "libnss3",
     "libz.so.1": "zlib1g",
 }
 #: The libraries whose package is named by Debian's usual rule.
 _NAMED_BY_RULE = re.compile(
-    r"lib(xcb[\w-]*|xkbcommon[\w-]*|wayland-\w+|X11(-xcb)?|X(ext|render|randr|i|tst)|SM|ICE"
+    r"lib(xcb[\w-]*|xkbcommon[\w-]*|wayland-\w+|X11(-xcb)?|SM|ICE|xkbfile|xshmfence"
+    r"|X(au|composite|cursor|damage|dmcp|ext|fixes|ft|i|inerama|randr|render|ss|tst)"
+    r"|cups|expat|gtk-3|pcsclite|png16|udev|zstd"
     r"|E?GL|GLX|OpenGL|vulkan|drm|gbm|crypt|stdc\+\+|gomp|gfortran|atomic|tbb|numa|fontconfig"
     r"|freetype|dbus-1|pulse|asound|portaudio|sndfile|zbar|magic|usb-1\.0|pq)\.so\.(?P<major>\d+)"
 )

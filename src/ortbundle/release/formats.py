@@ -23,7 +23,7 @@ from ortbundle.diagnostics.findings import BadInput
 from ortbundle.release.tree import Entry, EntryReader
 
 #: The date of every entry. GNU tar warns of a time of zero, and a zip has none before 1980.
-_DATE = datetime(2000, 1, 1, tzinfo=timezone.utc)
+DATE = datetime(2000, 1, 1, tzinfo=timezone.utc)
 _BLOCK = 1 << 20
 #: For all of Zstandard's threads. The interpreter and the list of files come on top.
 _MEMORY_BUDGET = 380 << 20
@@ -142,7 +142,7 @@ class _ZipWriter:
 
     def add(self, entry: Entry, on_read: Callable[[int], None]) -> None:
         is_folder = entry.kind == "folder"
-        info = zipfile.ZipInfo(entry.name + "/" if is_folder else entry.name, _DATE.timetuple()[:6])
+        info = zipfile.ZipInfo(entry.name + "/" if is_folder else entry.name, DATE.timetuple()[:6])
         # Windows has no modes, so one mode for all gives the same bytes from either host.
         info.create_system = _MADE_ON_UNIX
         info.external_attr = (stat.S_IFREG | 0o755) << 16
@@ -187,7 +187,7 @@ class _TarZstWriter:
         info = tarfile.TarInfo(entry.name)
         info.type = _TAR_TYPES[entry.kind]
         info.mode = entry.mode
-        info.mtime = int(_DATE.timestamp())
+        info.mtime = int(DATE.timestamp())
         info.size = entry.size
         info.linkname = entry.target
         with EntryReader(entry, on_read) as source:

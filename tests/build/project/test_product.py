@@ -1,5 +1,6 @@
 """What a build records of the app for its installers."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,10 @@ from ortbundle.diagnostics.findings import BadInput
 from ortbundle.env.source import Wheel
 from ortbundle.env.target import Target
 from ortbundle.plan.model import Plan
+from support.environments import PROJECT
 from support.projects import source_of, write
 
+ICON = PROJECT / "examples/window/icon.png"
 HEAD = '[project]\nname = "My.Tool"\nversion = "1.0rc1"\nscripts.tool = "tool:main"\n'
 STATED = f"""{HEAD}description = "Größe\\n\\u0000 \\"$5\\""
 authors = [{{name = "A"}}, {{name = "测试", email = "b@example.com"}}]
@@ -21,14 +24,15 @@ license = "MIT OR Apache-2.0"
 [tool.ortbundle]
 app-id = "com.example.tool"
 display-name = " My Tool's $HOME "
-icon = "art/Logo.PNG"
+icon = "Logo.PNG"
 """
 
 
 @pytest.fixture(autouse=True)
 def in_project(tmp_path, monkeypatch):
-    files = {"pyproject.toml": STATED, "art/Logo.PNG": "image", "app.py": "", "app.spec": ""}
+    files = {"pyproject.toml": STATED, "app.py": "", "app.spec": ""}
     monkeypatch.chdir(write(tmp_path, files))
+    shutil.copy(ICON, "Logo.PNG")
 
 
 def describe(path="."):
@@ -57,7 +61,14 @@ def test_icon_ships_and_the_manifest_names_no_path_of_this_machine(tmp_path):
     assert tmp_path.name.encode() not in files[manifest.NAME]
     Path(manifest.NAME).write_bytes(files[manifest.NAME])
     assert manifest.read(".").product == describe()
-    assert files[describe().icon] == b"image"
+    assert files[describe().icon] == ICON.read_bytes()
+
+
+@pytest.mark.parametrize("path", [".", "app.spec"])
+def test_icon_that_is_no_picture_stops_the_build(path):
+    Path("Logo.PNG").write_text("<svg/>")
+    with pytest.raises(BadInput, match=r"Logo\.PNG is not a picture"):
+        describe(path)
 
 
 @pytest.mark.parametrize("table", ["", "project = 3", "[project]\nname = 1\nauthors = [2]"])

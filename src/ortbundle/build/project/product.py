@@ -1,20 +1,17 @@
 """Describe an app for its installers: what `[project]` and the settings say of it."""
 
-import os
 import re
 from pathlib import Path
 
 from ortbundle._app.common.manifest import Product
 from ortbundle.build.project.credits import Credits
+from ortbundle.build.project.icon import read_picture
 from ortbundle.build.project.project import Project
 from ortbundle.config.settings import Settings, read_toml
-from ortbundle.diagnostics.findings import BadInput
 
 #: Each start of the app parses these texts, and NSIS holds 1,023 characters in a string.
 _LONGEST_TEXT = 500
 _ICON = "ortbundle-icon"
-#: PyInstaller can also take an icon out of these, and they must not ship for that.
-_NOT_IMAGES = (".exe", ".dll")
 #: Control characters, lone surrogates, and the two code points that are never characters.
 _NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -47,8 +44,9 @@ def _read_stated_product(pyproject: str) -> Product:
 def _name_icon(source: str) -> str:
     """Return the icon's place in the contents folder, or nothing if none ships."""
     suffix = Path(source).suffix.lower()
-    if not source or suffix in _NOT_IMAGES:
+    # PyInstaller can also take the icon of another program, which must not ship for that.
+    if not source or suffix == ".exe":
         return ""
-    if not (os.path.isfile(source) and os.access(source, os.R_OK)):
-        raise BadInput(f"the setting icon names {source}, which is not a file that can be read")
+    # An icon that no installer could use should stop the build, and not the release.
+    read_picture(Path(source))
     return _ICON + (suffix if suffix[1:].isalnum() else "")

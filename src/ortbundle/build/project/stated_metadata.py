@@ -1,7 +1,7 @@
 """The `.dist-info` folder of a project that has no wheel to take it from."""
 
+from ortbundle.build.project.product import to_one_line
 from ortbundle.build.project.project import Project
-from ortbundle.build.project.version_info import to_one_line
 
 
 def name_metadata_folder(project: Project) -> str:

@@ -4,11 +4,11 @@ import re
 
 from packaging.version import Version
 
+from ortbundle.build.project.product import to_one_line
 from ortbundle.build.project.project import Program, Project
 from ortbundle.native.binary.pe_resources import VersionInfo
 
 _PRERELEASE = 0x2
-_LONGEST_TEXT = 1000
 
 
 def describe_program(program: Program, project: Project | None) -> VersionInfo:
@@ -34,7 +34,3 @@ def make_version_info(version: Version | None, strings: dict[str, str]) -> Versi
     texts = {key: to_one_line(re.sub("[^ -\uffff]", " ", text)) for key, text in strings.items()}
     flags = _PRERELEASE if version and version.is_prerelease else 0
     return VersionInfo(numbers, flags, {key: texts[key] for key in sorted(texts) if texts[key]})
-
-
-def to_one_line(text: str) -> str:
-    return " ".join(text.split())[:_LONGEST_TEXT]

@@ -35,7 +35,7 @@ def check_app_binaries(
     `known` has the names, in lower case, that another check reports. A folder that is not
     `frozen` holds whole packages, so nothing says that the app uses a binary, and none is an error.
     """
-    links = _Links(contents, binaries)
+    links = Links(contents, binaries)
     missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in _SEVERITIES}
     from_desktop: set[str] = set()
     for path, importance in links.rank(frozen=frozen).items():
@@ -62,7 +62,7 @@ def check_app_binaries(
     yield from _check_qt_plug_ins(binaries)
 
 
-class _Links:
+class Links:
     """For each binary, the bundle's files that it links and the names that the bundle lacks."""
 
     def __init__(self, contents: Path, binaries: Mapping[str, Binary]) -> None:

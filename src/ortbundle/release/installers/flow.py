@@ -10,11 +10,12 @@ from ortbundle.native.binary.fingerprint import sha256_of
 from ortbundle.release.checks import check_app
 from ortbundle.release.destination import Destination
 from ortbundle.release.installers.base import Installer, Payload
+from ortbundle.release.installers.deb.package import DebPackage
 from ortbundle.release.installers.product import complete_product, list_programs
 from ortbundle.release.output import Release, write_release
 
 #: By the system that the app is for.
-_INSTALLERS: dict[str, type[Installer]] = {}
+_INSTALLERS: dict[str, type[Installer]] = {"linux": DebPackage}
 
 
 def make_installer(

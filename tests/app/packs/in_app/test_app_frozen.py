@@ -11,6 +11,7 @@ import pytest
 
 from support import stand_ins
 from support.bundles import RIGHT_RESULT, manifest_of, with_settings
+from support.dpkg import Root, control_of, validate_desktop_entries
 from support.environments import PROJECT
 from support.fallback import messages
 from support.prerequisites import tool
@@ -122,6 +123,23 @@ def test_session_without_a_pack_gets_the_cpu_and_one_message(
         result = start(SESSION + NO_FALLBACK, driver=machine(*gpus, cuda=cuda))
     assert result.stdout.splitlines() == [str(RIGHT_RESULT), code, code, code]
     assert messages(result.stderr) == [result.stderr.strip()] and f"({code})" in result.stderr
+
+
+def test_deb_is_as_small_as_the_archive_and_installs_an_app_that_runs(built, machine, tmp_path):
+    app, served = built.program.parent, built.server.folder
+    *zips, deb, _ = ortbundle("pack", app, "--installer", "-o", tmp_path).stdout.splitlines()
+    assert {Path(path).name for path in zips} == {path.name for path in served.glob("*.zip")}
+    assert Path(deb).stat().st_size <= 1.1 * (served / "app.tar.zst").stat().st_size
+    assert "libstdc++6" in control_of(deb)["Depends"]
+
+    root = Root(tmp_path / "root")
+    root.dpkg("--install", deb)
+    (entry,) = validate_desktop_entries(root.path)
+    assert entry.name == "com.example.window.desktop"
+    env = {"CODE": SESSION, "HOME": str(tmp_path), "LD_LIBRARY_PATH": str(machine(86))}
+    assert run(root.path / "usr/bin/window", env=env).stdout == f"{RIGHT_RESULT}\n"
+    root.dpkg("--remove", "window")
+    assert root.files() == set()
 
 
 def test_frozen_app_takes_onnxruntime_and_its_libraries_from_the_pack(start):

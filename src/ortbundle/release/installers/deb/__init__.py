@@ -1,0 +1,1 @@
+"""The installer for Debian and Ubuntu: a .deb, which dpkg-deb builds."""
