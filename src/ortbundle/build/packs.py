@@ -16,6 +16,7 @@ from ortbundle.build.write.pack_folders import PackFolder
 from ortbundle.build.write.staging import replacing
 from ortbundle.build.write.workspace import Workspace
 from ortbundle.catalog.gpus import expand_preset
+from ortbundle.config.pack_settings import select_requirements
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import BadInput, Fault, Finding, diagnose
 from ortbundle.diagnostics.remedies import Installer, Remedy
@@ -40,7 +41,7 @@ def plan_own_pack(environment: Environment, settings: Settings) -> Plan:
     others = providers.select_providers(environment, settings)
     if environment.has_cuda or any(provider.module for provider in others):
         return plan_pack(environment, settings)
-    if settings.gpu_pack_extra:
+    if _select_extra_packs(environment, settings):
         return make_plan(environment, settings, role=Role.APP_WITH_PACKS)
     if others:
         raise BadInput(
@@ -78,7 +79,7 @@ class GpuPacks:
     ) -> None:
         self._environment, self._workspace = environment, workspace
         plans = [own] if isinstance(own, PackPlan) else []
-        for entry in settings.gpu_pack_extra:
+        for entry in _select_extra_packs(environment, settings):
             for requirements in expand_preset(entry, environment.target.python[1]):
                 is_installed = all(map(self._is_met, map(Requirement, requirements)))
                 if not (is_installed and isinstance(own, PackPlan)):
@@ -181,6 +182,13 @@ class _PackSettingInstaller(Installer):
 
     def commands(self, remedy: Remedy) -> str:
         return f"in gpu-pack-extra, have {self.wanted!r} bring: {' '.join(remedy.install)}"
+
+
+def _select_extra_packs(environment: Environment, settings: Settings) -> list[str]:
+    """Return the entries of `gpu-pack-extra`, as far as their markers hold on the target."""
+    variables = environment.target.marker_variables()
+    entries = (select_requirements(entry, variables) for entry in settings.gpu_pack_extra)
+    return list(filter(None, entries))
 
 
 def _rank_pack(plan: PackPlan) -> tuple[bool, bool, int]:

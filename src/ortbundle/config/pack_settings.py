@@ -1,7 +1,7 @@
 """Read the addresses and the requirements that users write in the settings of GPU packs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,8 +10,10 @@ from ortbundle.catalog.gpus import PRESETS
 from ortbundle.diagnostics.findings import BadInput
 
 EXAMPLE = "onnxruntime-gpu[cuda,cudnn]==1.26.0 nvidia-cudnn-cu12<9.11"
-# Spaces before a name, other than in a list of extras or after the semicolon of a marker.
-_BETWEEN_REQUIREMENTS = re.compile(r"(?<![;@\s]),?\s+(?=[A-Za-z])(?![^\[]*\])")
+# Spaces before a name, other than in a list of extras or inside a marker.
+_BETWEEN_REQUIREMENTS = re.compile(
+    r"(?<![;@\s])(?<!\sand)(?<!\sor)(?<!\sin),?\s+(?!(?:and|or|not|in)\s)(?=[A-Za-z])(?![^\[]*\])"
+)
 
 
 def parse_url(text: str) -> str:
@@ -34,7 +36,7 @@ def parse_url(text: str) -> str:
 
 
 def parse_requirements(texts: Sequence[str]) -> str:
-    """Return a preset's name, or the requirements that apply here, joined by spaces."""
+    """Return a preset's name, or the requirements joined by spaces."""
     words = [word for text in texts for word in _BETWEEN_REQUIREMENTS.split(text.strip())]
     if len(words) == 1 and (preset := words[0].lower().replace("_", "-")) in PRESETS:
         return preset
@@ -43,15 +45,28 @@ def parse_requirements(texts: Sequence[str]) -> str:
         if "://" in word:
             raise BadInput("takes no address; name a package's index in the installer's settings")
         try:
-            requirement = Requirement(word)
+            wanted.append(str(Requirement(word)))
         except InvalidRequirement:
             raise BadInput(f"has {word!r}, which is no requirement; write {EXAMPLE!r}") from None
-        marker, requirement.marker = requirement.marker, None
-        if marker is None or marker.evaluate():
-            wanted.append(str(requirement))
-    if not any(re.match("(?i)onnxruntime|ort[-_]", requirement) for requirement in wanted):
+    if not _names_onnxruntime(wanted):
         raise BadInput(
             f"has {' '.join(words)!r}, which names no ONNX Runtime; each entry is a whole pack, "
             f"as in {EXAMPLE!r}, or the preset {', '.join(PRESETS)}"
         )
     return " ".join(wanted)
+
+
+def select_requirements(entry: str, marker_variables: Mapping[str, str]) -> str:
+    """Return the part of a parsed entry that is for one system, or nothing if the pack is not."""
+    if entry in PRESETS:
+        return entry
+    wanted = []
+    for requirement in map(Requirement, _BETWEEN_REQUIREMENTS.split(entry)):
+        marker, requirement.marker = requirement.marker, None
+        if marker is None or marker.evaluate(dict(marker_variables)):
+            wanted.append(str(requirement))
+    return " ".join(wanted) if _names_onnxruntime(wanted) else ""
+
+
+def _names_onnxruntime(requirements: Sequence[str]) -> bool:
+    return any(re.match("(?i)onnxruntime|ort[-_]", requirement) for requirement in requirements)

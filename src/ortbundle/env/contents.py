@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 from ortbundle._app.common.stored import stays_inside
 from ortbundle.catalog import nvidia, ort, system
 from ortbundle.env.source import NATIVE, Wheel, normalise_name
+from ortbundle.env.target import Target
 
 _MODULE = re.compile(rf"([\w/]+?)(/__init__)?(\.py|{'|'.join(map(re.escape, EXTENSION_SUFFIXES))})")
 #: Written by the installer or the wheel's builder, with their paths and times.
-_MACHINE_SPECIFIC = re.compile(
+MACHINE_SPECIFIC = re.compile(
     r"(.*\.dist-info/(direct_url\.json|INSTALLER|REQUESTED|uv_.*|sboms/.*)|.*__pycache__/.*)"
 )
 #: This includes `*.libs`, because the analysis collects the ones that are linked. Only a top-level
@@ -34,7 +35,7 @@ class Contents:
         self.wheel = wheel
         rows = (row for row in wheel.record() if stays_inside(row[0]))
         #: The rows of the RECORD that are also true of the bundle, by path.
-        self.rows = {row[0]: row for row in rows if not _MACHINE_SPECIFIC.fullmatch(row[0])}
+        self.rows = {row[0]: row for row in rows if not MACHINE_SPECIFIC.fullmatch(row[0])}
         matches = filter(None, map(_MODULE.fullmatch, self.rows))
         #: The name of each module, by its path.
         self.modules = {match[0]: match[1].replace("/", ".") for match in matches}
@@ -85,13 +86,18 @@ def parse_requirement_list(texts: Iterable[object]) -> list[Requirement]:
     return entries
 
 
-def marker_applies(entry: Requirement, *extras: str) -> bool:
+def marker_applies(entry: Requirement, *extras: str, target: Target | None = None) -> bool:
+    """Say whether a requirement holds on `target`, or else on this machine."""
+    variables = target.marker_variables() if target else {}
+    choices = (variables | {"extra": extra} for extra in ("", *extras))
     with suppress(ValueError):
-        return not entry.marker or any(entry.marker.evaluate({"extra": e}) for e in ("", *extras))
+        return not entry.marker or any(map(entry.marker.evaluate, choices))
     return False
 
 
-def read_requirements(wheel: Wheel, *extras: str) -> list[Requirement]:
-    """Return what a wheel requires on this machine."""
+def read_requirements(
+    wheel: Wheel, *extras: str, target: Target | None = None
+) -> list[Requirement]:
+    """Return what a wheel requires on `target`, or else on this machine."""
     entries = parse_requirement_list(wheel.metadata("Requires-Dist"))
-    return [entry for entry in entries if marker_applies(entry, *extras)]
+    return [entry for entry in entries if marker_applies(entry, *extras, target=target)]

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from packaging import tags
 
 from ortbundle._app.common import host
+from ortbundle._app.common.text import format_version
 from ortbundle.native.binary import Binary
 
 _PYTHON_IN_A_NAME = re.compile(r"(?:\.cpython-|^(?:lib)?python)(3)\.?(\d+)")
 #: That of the manylinux wheels which ONNX Runtime and NVIDIA publish.
-_DEFAULT_GLIBC_MINOR = 28
+DEFAULT_GLIBC = (2, 28)
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,47 @@ class Target:
     def is_windows(self) -> bool:
         return self.os == "windows"
 
+    @property
+    def full_python_version(self) -> str:
+        """A target names no patch release, so it is taken to have the latest."""
+        return f"{format_version(self.python)}.99"
+
+    def marker_variables(self) -> dict[str, str]:
+        """Return what the markers of requirements, such as `sys_platform`, are compared with."""
+        windows_machine = "ARM64" if self.machine == "aarch64" else "AMD64"
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": self.full_python_version,
+            "os_name": "nt" if self.is_windows else "posix",
+            "platform_machine": windows_machine if self.is_windows else self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_release": "",
+            "platform_system": self.os.title(),
+            "platform_version": "",
+            "python_full_version": self.full_python_version,
+            "python_version": format_version(self.python),
+            "sys_platform": "win32" if self.is_windows else "linux",
+        }
+
     def wheel_tags(self) -> frozenset[tags.Tag]:
         """Return the tags of the wheels that can be installed there."""
+        return frozenset(self.rank_wheel_tags())
+
+    def rank_wheel_tags(self) -> list[tags.Tag]:
+        """Return `wheel_tags` with the most specific first, as an installer prefers them."""
+        name = f"cp{self.python[0]}{self.python[1]}"
+        return [
+            *tags.cpython_tags(self.python, [name], self.list_wheel_platforms()),
+            *tags.compatible_tags(self.python, name, self.list_wheel_platforms()),
+        ]
+
+    def list_wheel_platforms(self) -> list[str]:
         if self.is_windows:
-            platforms = ["win_arm64" if self.machine == "aarch64" else "win_amd64"]
-        else:
-            newest = self.glibc[1] if self.glibc else _DEFAULT_GLIBC_MINOR
-            names = [f"manylinux_2_{minor}" for minor in range(newest, 4, -1)]
-            names += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
-            platforms = [f"{name}_{self.machine}" for name in names]
-        return frozenset(
-            (
-                *tags.cpython_tags(self.python, platforms=platforms),
-                *tags.compatible_tags(self.python, platforms=platforms),
-            )
-        )
+            return ["win_arm64" if self.machine == "aarch64" else "win_amd64"]
+        newest = (self.glibc or DEFAULT_GLIBC)[1]
+        names = [f"manylinux_2_{minor}" for minor in range(newest, 4, -1)]
+        names += ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+        return [f"{name}_{self.machine}" for name in names]
 
 
 def find_python_version(module: Binary, other_names: Iterable[str] = ()) -> tuple[int, int] | None:

@@ -8,8 +8,10 @@ from ortbundle._app.common.pack import Pack
 from ortbundle.build.collect.pyinstaller import imports
 from ortbundle.catalog import gpus
 from ortbundle.catalog.gpus import expand_preset
+from ortbundle.config.pack_settings import select_requirements
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import BadInput
+from ortbundle.env.target import Target
 from ortbundle.plan.checks import gpu_packs
 from ortbundle.plan.checks.kernels import compute_support, list_release_kernels
 from support import plans
@@ -48,7 +50,15 @@ def preset(os, python=11):
     ],
 )
 def test_a_pack_is_the_same_however_its_requirements_are_written(written):
-    assert setting("gpu-pack-extra", written) == (PINS,)
+    (entry,) = setting("gpu-pack-extra", written)
+    assert select_requirements(entry, Target.of_host().marker_variables()) == PINS
+
+
+@pytest.mark.parametrize(("os", "chosen"), [("linux", ""), ("windows", "onnxruntime-directml")])
+def test_a_packs_markers_are_for_the_target(os, chosen):
+    written = "onnxruntime-directml; sys_platform == 'win32' and python_version >= '3.12'"
+    (entry,) = setting("gpu-pack-extra", written)
+    assert select_requirements(entry, Target(os, "x86_64", (3, 12)).marker_variables()) == chosen
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Build a project's wheel with its own build back end."""
 
 import codecs
-import configparser
 import logging
 import os
 import subprocess
@@ -17,7 +16,7 @@ from packaging.requirements import InvalidRequirement
 from ortbundle.config import settings
 from ortbundle.diagnostics.findings import Fault, diagnose
 from ortbundle.env.environment import Environment
-from ortbundle.env.installer import choose_uv, hide_tokens
+from ortbundle.env.installer import choose_uv, hide_tokens, redirect_setuptools
 from ortbundle.env.source import read_small_file
 
 _LINES_SHOWN = 12
@@ -73,7 +72,7 @@ def _build_wheel(folder: Path, scratch: Path, environment: Environment) -> str:
     # PyInstaller has set up the root logger to show every step.
     logging.getLogger("build").setLevel(logging.WARNING)
     variables = {
-        "DIST_EXTRA_CONFIG": str(_redirect_setuptools(scratch)),
+        "DIST_EXTRA_CONFIG": str(redirect_setuptools(scratch)),
         "PYTHONDONTWRITEBYTECODE": "1",
         # Some back ends are programs, and the environment need not be activated.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
@@ -106,24 +105,6 @@ def _build_wheel(folder: Path, scratch: Path, environment: Environment) -> str:
         isolated.install(builder.build_system_requires)
         isolated.install(builder.get_requires_for_build("wheel"))
         return builder.build("wheel", scratch)
-
-
-def _redirect_setuptools(scratch: Path) -> Path:
-    """Return a configuration file that keeps setuptools' working files out of the project.
-
-    It would write `build/lib` and `*.egg-info` there, and put what earlier builds have left in
-    them into the wheel.
-    """
-    config = configparser.RawConfigParser()
-    config.read(os.environ.get("DIST_EXTRA_CONFIG", []), "utf-8")
-    folder = str(scratch).replace("%", "%%")
-    config.read_dict(
-        {"build": {"build_base": os.path.join(folder, "build")}, "egg_info": {"egg_base": folder}}
-    )
-    path = scratch / "setuptools.cfg"
-    with path.open("w", encoding="utf-8") as file:
-        config.write(file)
-    return path
 
 
 def _suggest_fix(pyproject: Path) -> str:

@@ -17,12 +17,6 @@ from ortbundle.env.target import Target
 from ortbundle.env.uv_project import UvProject
 
 _PLATFORM = "win_amd64"
-_WINDOWS = {
-    "os_name": "nt",
-    "sys_platform": "win32",
-    "platform_system": "Windows",
-    "platform_machine": "AMD64",
-}
 _Table = dict[str, Any]
 
 
@@ -106,11 +100,9 @@ def _is_installed(edges: list[_Table], project: UvProject) -> bool:
 
 
 def _applies_on_windows(marker: str, python: tuple[int, int], extra: str = "") -> bool:
-    version = format_version(python)
-    # A target names no patch release, so take it to have the latest.
-    variables = {"python_version": version, "python_full_version": f"{version}.99", "extra": extra}
+    variables = Target("windows", "x86_64", python).marker_variables() | {"extra": extra}
     with suppress(ValueError):
-        return not marker or Marker(marker).evaluate(_WINDOWS | variables)
+        return not marker or Marker(marker).evaluate(variables)
     return False
 
 

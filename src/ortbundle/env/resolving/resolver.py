@@ -1,0 +1,264 @@
+"""Resolve, select and install an app's dependencies, and reuse what an earlier build installed.
+
+The releases are chosen anew at each build, which is quick. A site is named after the files that
+were chosen, so one that is reused cannot differ from a new one.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from ortbundle import __version__
+from ortbundle._app.common.text import first_few
+from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Fault, Finding, diagnose
+from ortbundle.env.environment import Environment
+from ortbundle.env.index import Sources
+from ortbundle.env.installer import InstallerFailed
+from ortbundle.env.resolving import locks
+from ortbundle.env.resolving.declared import (
+    BUILD_TOOLS,
+    Declared,
+    expand_cuda_extras,
+    list_project_requirements,
+    read_declared,
+)
+from ortbundle.env.resolving.installing import CompiledHere, Installation
+from ortbundle.env.resolving.packages import Package, describe_target, get_address
+from ortbundle.env.resolving.selection import Selection, report_no_wheel, select
+from ortbundle.env.resolving.site import InstalledFile, Site
+from ortbundle.env.resolving.solver import Solution, Solver
+from ortbundle.env.target import DEFAULT_GLIBC, Target
+
+#: Given an environment, returns requirements for the wheels that its binaries need and it lacks.
+FindMissing = Callable[[Environment], Sequence[str]]
+
+#: What an added wheel needs shows only once it is there.
+_MAX_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Resolved:
+    #: Its target has the glibc that the wheels need.
+    environment: Environment
+    #: The folders of workspace members and path dependencies. Only what they need is installed.
+    local_projects: tuple[Path, ...]
+    findings: tuple[Finding, ...]
+    #: Changes whenever an installed file does.
+    key: str
+    _site: Site = field(repr=False)
+
+    def list_files(self) -> list[InstalledFile]:
+        """Return all that ships. The files may be hard links into uv's cache: never change one."""
+        return self._site.list_files()
+
+
+def resolve(
+    source: Path,
+    target: Target,
+    settings: Settings,
+    work: Path,
+    progress: Callable[[str], None],
+    *,
+    glibc_is_named: bool,
+    find_missing: FindMissing | None = None,
+) -> Resolved:
+    """Install what a `pyproject.toml` or a script needs on `target`, in a folder under `work`.
+
+    The caller holds the lock of `work`.
+    """
+    if not target.is_windows and not target.glibc:
+        target = replace(target, glibc=DEFAULT_GLIBC)
+    store = work.absolute() / "dependencies"
+    store.mkdir(parents=True, exist_ok=True)
+    progress(f"resolving the dependencies for {describe_target(target)}")
+    with tempfile.TemporaryDirectory(prefix="ortbundle-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        try:
+            declared = read_declared(source, target, scratch, cuda=settings.cuda)
+            run = _Run(declared, target, settings, store, scratch, progress, glibc_is_named)
+            return run.resolve(find_missing)
+        except InstallerFailed as error:
+            message = f"the dependencies cannot be installed for {describe_target(target)}"
+            fix = "correct the cause above; uv's own settings apply, such as its indexes"
+            raise Fault(diagnose("dependency-unavailable", message, fix, error.args)) from None
+
+
+@dataclass
+class _Run:
+    declared: Declared
+    target: Target
+    settings: Settings
+    store: Path
+    scratch: Path
+    progress: Callable[[str], None]
+    glibc_is_named: bool
+    #: The latest result of the solver, if it has chosen any of the packages.
+    solution: Solution | None = None
+    #: The names in `store` that this build needs.
+    used: set[str] = field(default_factory=set)
+
+    def resolve(self, find_missing: FindMissing | None) -> Resolved:
+        solver = self._make_solver()
+        packages = self._list_packages(solver)
+        listed = [*self.declared.listed]
+        for folder in filter(None, (package.folder for package in packages)):
+            listed += list_project_requirements(folder / "pyproject.toml")
+        # A local project may name one of our extras too.
+        if (extras := expand_cuda_extras(listed, self.target)) != solver.requirements:
+            packages = self._list_packages(solver := replace(solver, requirements=extras))
+
+        selection = first = self._select(packages)
+        added: list[str] = []
+        for _ in range(_MAX_ROUNDS):
+            missing = self._recall_missing(selection, find_missing) if find_missing else []
+            if not (new := [text for text in missing if text not in added]):
+                break
+            added += new
+            selection = self._select(self._add_packages(packages, solver, added))
+
+        site = self._install(selection)
+        for path in self.store.iterdir():
+            if path.name not in self.used:
+                _remove(path)
+        notes = (
+            *self.declared.findings,
+            *selection.findings,
+            *self._report(first, selection, site),
+        )
+        key = _hash(site.prefix.name, site.digest)
+        environment = self._make_environment(selection, site)
+        return Resolved(environment, selection.local_projects, notes, key, site)
+
+    def _make_solver(self) -> Solver:
+        extras = expand_cuda_extras(self.declared.listed, self.target)
+        return Solver(self.declared, self.scratch, extras)
+
+    def _list_packages(self, solver: Solver) -> list[Package]:
+        if (lock := self.declared.lock) is None:
+            self.solution = solver.solve(self.target)
+            return self.solution.packages
+        if lock.name == "pylock.toml":
+            return locks.read_pylock(lock, solver, self.target)
+        return locks.read_uv_lock(lock, self.declared, self.target, self.scratch)
+
+    def _add_packages(
+        self, packages: list[Package], solver: Solver, added: list[str]
+    ) -> list[Package]:
+        """Add wheels, and keep every release that has been chosen."""
+        pins = [f"{p.name}=={p.version}" for p in packages if p.is_from_an_index]
+        if self.declared.lock:
+            solver = replace(solver, requirements=(), with_declared=False)
+        solver = replace(solver, requirements=[*solver.requirements, *added], constraints=pins)
+        self.solution = solver.solve(self.target)
+        chosen = {package.name: package for package in (*self.solution.packages, *packages)}
+        return [chosen[name] for name in sorted(chosen)]
+
+    def _select(self, packages: list[Package]) -> Selection:
+        cuda, is_named = self.settings.cuda, self.glibc_is_named
+        return select(packages, self.declared, self.target, cuda=cuda, glibc_is_named=is_named)
+
+    def _recall_missing(self, selection: Selection, find_missing: FindMissing) -> list[str]:
+        """Remember the answer, since finding it takes a site of its own and a plan."""
+        settings = self.settings
+        file = self.store / f"{_hash(self._name_site(selection), settings.to_json())}.json"
+        self.used.add(file.name)
+        # The files that these two settings name may have changed.
+        if not (settings.from_ or settings.roots):
+            with suppress(OSError, ValueError):
+                return list(json.loads(file.read_bytes()))
+        site = self._install(selection, keep=bool(settings.from_ or settings.roots))
+        missing = list(find_missing(self._make_environment(selection, site)))
+        file.write_text(json.dumps(missing), "utf-8")
+        return missing
+
+    def _name_site(self, selection: Selection) -> str:
+        files = [(package.name, _identify_file(package)) for package in selection.packages]
+        preferred = sorted({entry.name for entry in self.declared.listed})
+        return _hash(__version__, selection.target, files, preferred)
+
+    def _install(self, selection: Selection, *, keep: bool = True) -> Site:
+        prefix = self.store / self._name_site(selection)
+        if keep:
+            self.used.add(prefix.name)
+        if site := Site.open(prefix):
+            return site
+        self.progress(f"installing {len(selection.packages)} packages")
+        indexes, variables = self.solution.look_up_indexes() if self.solution else ({}, {})
+        packages = [
+            Package({"index": indexes[p.name]} | p.table) if p.name in indexes else p
+            for p in selection.packages
+        ]
+        declared, target = self.declared, selection.target
+        preferred = {entry.name for entry in declared.listed}
+        installation = Installation(target, declared.folder, variables, self.scratch, preferred)
+        # The name is new each time, because the uv of a killed build may still be writing.
+        staging = self.store / f"new-{os.urandom(4).hex()}"
+        try:
+            site = installation.install(packages, staging)
+            site.save()
+            if prefix.exists():
+                prefix.rename(staging.with_suffix(".old"))
+            staging.rename(prefix)
+        except CompiledHere as error:
+            cause = "its source is not pure Python, and what this machine compiles does not ship"
+            raise Fault(report_no_wheel(error.args, [cause], declared, target)) from None
+        finally:
+            _remove(staging)
+        return replace(site, prefix=prefix)
+
+    def _make_environment(self, selection: Selection, site: Site) -> Environment:
+        package = site.packages / "onnxruntime"
+        return Environment(
+            selection.target,
+            Sources([site.packages]),
+            package if (package / "__init__.py").is_file() else None,
+            managed_by=self.declared.installer,
+        )
+
+    def _report(self, first: Selection, last: Selection, site: Site) -> list[Finding]:
+        notes: list[tuple[str, Sequence[str]]] = []
+        if tools := sorted(
+            {entry.name for entry in self.declared.listed}.intersection(BUILD_TOOLS)
+        ):
+            notes.append((f"{' and '.join(tools)} will not ship, being only for the build", ()))
+        listed = {package.name for package in first.packages}
+        if added := [f"{p.name}=={p.version}" for p in last.packages if p.name not in listed]:
+            advice = f"to keep to these releases, add them to {self.declared.title}"
+            message = "NVIDIA's wheels that the app needs were not listed, and have been added"
+            notes.append((message, (" ".join(added), advice)))
+        if site.overlaps:
+            message = "some packages have different files at the same place"
+            advice = "a direct dependency wins, and otherwise the larger package"
+            notes.append((message, (*first_few(site.overlaps), advice)))
+        return [diagnose("dependencies-adjusted", text, details=lines) for text, lines in notes]
+
+
+def _identify_file(package: Package) -> object:
+    """A folder of wheels may give no hashes, and one of its files may be built again."""
+    file = package.file
+    address = urlsplit(get_address(file))
+    if address.scheme == "file" and not file.get("hashes"):
+        with suppress(OSError):
+            status = os.stat(url2pathname(address.path))
+            return file, status.st_size, status.st_mtime_ns
+    return file
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
+
+
+def _remove(path: Path) -> None:
+    """What cannot be deleted now does no harm, and the next build tries again."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()

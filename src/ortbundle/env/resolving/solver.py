@@ -1,0 +1,133 @@
+"""Have uv choose releases for a target, where no lock file has chosen them."""
+
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ortbundle.env.installer import (
+    UV_GLIBC_MINORS,
+    InstallerFailed,
+    format_uv_target,
+    redirect_setuptools,
+)
+from ortbundle.env.resolving.declared import BUILD_TOOLS, Declared, write_lines
+from ortbundle.env.resolving.packages import Package, find_needed_glibc, read_packages
+from ortbundle.env.resolving.texts import parse_toml, read_text
+from ortbundle.env.resolving.uv import NoSolution, run_uv
+from ortbundle.env.target import Target
+
+_INDEX_VARIABLES = (
+    ("--index-url", "UV_INDEX_URL", " "),
+    ("--extra-index-url", "UV_EXTRA_INDEX_URL", " "),
+    ("--find-links", "UV_FIND_LINKS", ","),
+)
+
+
+@dataclass(frozen=True)
+class Solution:
+    packages: list[Package]
+    solver: "Solver"
+    #: The options that gave this result.
+    options: Sequence[str]
+
+    def look_up_indexes(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return each package's index, and the variables that give uv the indexes again.
+
+        uv's `pylock.toml` has neither. Without the first, uv would not find a wheel in its cache,
+        and without the second it would lack a password that a requirements file has.
+        """
+        annotated = ("--emit-index-url", "--emit-find-links", "--emit-index-annotation")
+        text = self.solver.compile("pins.txt", *self.options, *annotated, "--no-annotate")
+        indexes = dict(re.findall(r"^([\w.-]+)==.*\n\s+# from (\w+://\S+)$", text, re.MULTILINE))
+        variables = {}
+        if self.solver.declared.input.name == "requirements.txt":
+            for option, name, separator in _INDEX_VARIABLES:
+                if values := re.findall(rf"^{option} (.+)$", text, re.MULTILINE):
+                    variables[name] = separator.join(values)
+        return indexes, variables
+
+
+@dataclass(frozen=True)
+class Solver:
+    declared: Declared
+    scratch: Path
+    #: More requirements and constraints than are declared.
+    requirements: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    #: False to resolve only `requirements`, with the indexes and rules of the project.
+    with_declared: bool = True
+
+    def solve(self, target: Target) -> Solution:
+        """Solve for the target's glibc, or else for the oldest one that has a solution."""
+        try:
+            return self._solve_with_wheels(target)
+        except NoSolution:
+            if target.is_windows:
+                raise
+        best = self._solve_with_wheels(replace(target, glibc=(2, UV_GLIBC_MINORS[-1])))
+        with suppress(NoSolution):
+            while True:
+                needed = find_needed_glibc(best.packages, target)
+                between = [m for m in UV_GLIBC_MINORS if target.glibc < (2, m) < needed]
+                if not between:
+                    break
+                best = self._solve_with_wheels(replace(target, glibc=(2, between[-1])))
+                if find_needed_glibc(best.packages, target) >= needed:
+                    break
+        return best
+
+    def solve_once(self, target: Target, *more: str) -> Solution:
+        options = [*format_uv_target(target), *more]
+        return Solution(self._list_packages(target, *options), self, options)
+
+    def _solve_with_wheels(self, target: Target) -> Solution:
+        """uv takes the newest release even if that has to be compiled. An older one may not."""
+        compiled: set[str] = set()
+        while True:
+            solution = self.solve_once(target, *(f"--only-binary={n}" for n in sorted(compiled)))
+            sources = [p for p in solution.packages if "sdist" in p.table and not p.wheels]
+            if not (found := self._find_compiled(sources, target) - compiled):
+                return solution
+            compiled |= found
+
+    def _find_compiled(self, packages: list[Package], target: Target) -> set[str]:
+        """Name those with wheels for other systems, which a solution for one system omits."""
+        if not packages:
+            return set()
+        pins = [f"{package.name}=={package.version}" for package in packages]
+        everywhere = ("--universal", "--no-deps", "--python-version", target.full_python_version)
+        # If this fails, a package that is compiled is still refused once it has been built.
+        with suppress(InstallerFailed):
+            listed = replace(self, requirements=pins)._list_packages(target, *everywhere)
+            return {p.name for p in listed if not p.can_be_built} & {p.name for p in packages}
+        return set()
+
+    def _list_packages(self, target: Target, *options: str) -> list[Package]:
+        lock = parse_toml(self.compile("pylock.toml", *options), "the output of uv")
+        return read_packages(lock, self.scratch, target)
+
+    def compile(self, output_name: str, *options: str) -> str:
+        declared, scratch = self.declared, self.scratch
+        constraints = (*declared.constraints, *self.constraints)
+        files: list[str | Path] = [declared.input] if self.with_declared else []
+        files.append(write_lines(scratch / "more.txt", self.requirements))
+        files += ["--constraints", write_lines(scratch / "constraints.txt", constraints)]
+        files += ["--excludes", write_lines(scratch / "excludes.txt", BUILD_TOOLS)]
+        command = ("pip", "compile", *files, "--python", sys.executable, *options)
+        return run_on_metadata(*command, output=scratch / output_name, declared=declared)
+
+
+def run_on_metadata(*command: str | Path, output: Path, declared: Declared) -> str:
+    """Run a command of uv that may call the project's build back end, and return its output."""
+    # uv would prefer the versions that it finds in this file.
+    output.unlink(missing_ok=True)
+    # uv does not notice a change to a file that dynamic dependencies are read from. This option
+    # implies `--refresh-package`, which uv refuses when it is offline.
+    refresh = [f"--upgrade-package={declared.dynamic_name}"] if declared.dynamic_name else []
+    variables = {"DIST_EXTRA_CONFIG": str(redirect_setuptools(output.parent))}
+    options = ("--quiet", "--no-header", "--output-file", output, *refresh)
+    run_uv(*command, *options, folder=declared.folder, variables=variables)
+    return read_text(output)

@@ -1,0 +1,69 @@
+"""The wheels of NVIDIA that an app does not list, and GPU packs for another system."""
+
+import shutil
+
+import pytest
+
+from ortbundle.build.collect.portable.dependencies import install_dependencies
+from ortbundle.config.settings import Settings
+from ortbundle.env import installer
+from ortbundle.plan.planner import make_plan
+from support import elf, uv_projects
+from support.resolving import ON_LINUX, ON_WINDOWS, WINDOWS, App, list_versions, read_notes
+
+
+@pytest.fixture(scope="module")
+def gpu_index(tmp_path_factory):
+    return uv_projects.make_index(tmp_path_factory.mktemp("index"))
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch, gpu_index):
+    app = App(tmp_path, monkeypatch)
+    shutil.copytree(gpu_index, app.index, dirs_exist_ok=True)
+    return app
+
+
+@pytest.mark.parametrize(
+    ("release", "cuda", "locked"), [("1.26.0", 12, True), ("1.32.0", 13, False)]
+)
+def test_the_provider_decides_which_wheels_are_added(app, release, cuda, locked):
+    app.project([f"onnxruntime-gpu=={release}", f"nvidia-cudnn-cu{cuda}==9.10.2"])
+    if locked:
+        app.uv("lock")
+    resolved = app.resolve(using=install_dependencies)
+    assert make_plan(resolved.environment, Settings()).stack.cuda == cuda
+    assert list_versions(resolved)[f"nvidia-cudnn-cu{cuda}"] == "9.10.2"
+    notes = read_notes(resolved)
+    assert "have been added" in notes and "nvidia-cublas" in notes and "cudnn" not in notes
+
+    again = app.resolve(using=install_dependencies)
+    assert not app.has_installed and (again.key, again.findings) == (
+        resolved.key,
+        resolved.findings,
+    )
+    assert sum(path.is_dir() for path in (app.work / "dependencies").iterdir()) == 1
+
+
+def test_what_another_package_links_is_added_too(app, tmp_path):
+    library = elf.library(tmp_path / "libfft.so", needs=["libcufft.so.11"])
+    app.publish("signals", files={"signals/libfft.so": library.read_bytes()})
+    app.project(["onnxruntime-gpu[cuda,cudnn]==1.26.0", "signals"])
+    assert "nvidia-cufft-cu12" in app.installed(using=install_dependencies)
+
+
+@pytest.mark.parametrize("settings", [{"cuda": False}, {"waive": ("wheels-missing",)}])
+def test_nothing_is_added_where_the_author_does_without(app, settings):
+    app.project(["onnxruntime-gpu"])
+    assert app.installed(using=install_dependencies, **settings).keys() == {"onnxruntime-gpu"}
+
+
+def test_a_pack_gets_the_wheels_of_the_target(app, tmp_path):
+    for tag in (ON_LINUX, ON_WINDOWS):
+        app.publish("fast", tag=tag)
+    app.project([])
+    environment = app.resolve(WINDOWS).environment
+    installer.install_into(tmp_path / "pack", ["fast"], environment, app.root)
+    assert "win_amd64" in (tmp_path / "pack/fast.py").read_text()
+    urls = installer.resolve_urls(["fast==1"], environment, app.root)
+    assert ON_WINDOWS in urls and ON_LINUX not in urls
