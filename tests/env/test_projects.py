@@ -77,9 +77,10 @@ def test_a_lock_for_other_systems_or_pythons_is_refused(app):
     assert "it is for Python >=3.10" in app.refusal(Target("linux", "x86_64", (3, 9)))
 
 
-def test_a_file_that_differs_from_its_locked_hash_is_refused(app):
-    # If uv had a wheel with this hash in its cache, it would rightly take that.
-    app.publish("one", files={"one.py": str(app.root)})
+def test_a_file_that_differs_from_its_locked_hash_is_refused(app, monkeypatch):
+    # uv would rightly take a wheel with the locked hash from its cache.
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+    app.publish("one")
     app.project(["one"])
     app.uv("pip", "compile", "pyproject.toml", "-o", "pylock.toml")
     app.publish("one", files={"one.py": "changed"})
@@ -143,6 +144,8 @@ def test_dynamic_dependencies_are_read_anew_each_time(app):
     app.uv("lock")
     app.publish("two", "2")
     assert app.installed() == {"two": "1"}
+    app.write("needs.txt", "one")
+    assert "uv.lock is out of date" in app.refusal()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -28,7 +28,19 @@ from ortbundle.env.target import Target
 _CUDA_EXTRA_EDGE = re.compile(r'\{ name = "ortbundle",.* extras? = \[[^]]*"cu\d')
 
 
-def read_uv_lock(lock: Path, declared: Declared, target: Target, scratch: Path) -> list[Package]:
+def read_lock(lock: Path, solver: Solver, target: Target) -> list[Package]:
+    """Return the locked packages that the app needs on `target`."""
+    if lock.name == "pylock.toml":
+        # Such a lock does not say who needs what, and often has the development groups too.
+        return _keep_needed(_read_pylock(lock, solver.declared, target), lock, solver, target)
+    packages = _read_uv_lock(lock, solver.declared, target, solver.scratch)
+    # uv checks its lock against the dynamic dependencies that it has cached, which may be old.
+    if solver.declared.dynamic_name:
+        return _keep_needed(packages, lock, solver, target)
+    return packages
+
+
+def _read_uv_lock(lock: Path, declared: Declared, target: Target, scratch: Path) -> list[Package]:
     text = read_text(lock)
     # The rest of a large lock takes a third of a second to parse.
     header = parse_toml(text.partition("\n[[package]]")[0], lock)
@@ -61,19 +73,21 @@ def read_uv_lock(lock: Path, declared: Declared, target: Target, scratch: Path) 
     return [package for package in export() if package.name in names]
 
 
-def read_pylock(lock: Path, solver: Solver, target: Target) -> list[Package]:
-    """Return the locked packages that the project needs.
-
-    Such a lock does not say which those are, and often has the development groups too. So the
-    project is resolved again, with nothing to choose from but the locked files.
-    """
-    declared, document = solver.declared, parse_toml(read_text(lock), lock)
+def _read_pylock(lock: Path, declared: Declared, target: Target) -> list[Package]:
+    document = parse_toml(read_text(lock), lock)
     try:
         _check_target(document, document.get("environments", ()), lock, declared, target)
-        locked = {package.name: package for package in read_packages(document, lock.parent, target)}
-        pins = [_pin(package, target) for package in locked.values() if package.is_from_an_index]
+        return read_packages(document, lock.parent, target)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{lock} is damaged ({type(error).__name__}); {declared.relock}") from None
+
+
+def _keep_needed(
+    packages: list[Package], lock: Path, solver: Solver, target: Target
+) -> list[Package]:
+    """Resolve the project again, with nothing to choose from but the locked files."""
+    declared, locked = solver.declared, {package.name: package for package in packages}
+    pins = [_pin(package, target) for package in packages if package.is_from_an_index]
     newest = target if target.is_windows else replace(target, glibc=(2, UV_GLIBC_MINORS[-1]))
     try:
         needed = replace(solver, constraints=pins).solve_once(newest).packages

@@ -108,6 +108,8 @@ def read_packages(lock: Table, folder: Path, target: Target) -> list[Package]:
         for file in (*table.get("wheels", ()), *sources):
             if "path" in file:
                 file["path"] = os.path.normpath(folder / file["path"])
+            elif not isinstance(file.get("url"), str):
+                raise ValueError("a file has neither a path nor an address")
         packages.append(Package(table))
     return sorted(packages, key=lambda package: package.name)
 

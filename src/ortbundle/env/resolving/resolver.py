@@ -23,7 +23,6 @@ from ortbundle.diagnostics.findings import Fault, Finding, diagnose
 from ortbundle.env.environment import Environment
 from ortbundle.env.index import Sources
 from ortbundle.env.installer import InstallerFailed
-from ortbundle.env.resolving import locks
 from ortbundle.env.resolving.declared import (
     BUILD_TOOLS,
     Declared,
@@ -32,6 +31,7 @@ from ortbundle.env.resolving.declared import (
     read_declared,
 )
 from ortbundle.env.resolving.installing import CompiledHere, Installation
+from ortbundle.env.resolving.locks import read_lock
 from ortbundle.env.resolving.packages import Package, describe_target, get_address
 from ortbundle.env.resolving.selection import Selection, report_no_wheel, select
 from ortbundle.env.resolving.site import InstalledFile, Site
@@ -107,7 +107,8 @@ class _Run:
     used: set[str] = field(default_factory=set)
 
     def resolve(self, find_missing: FindMissing | None) -> Resolved:
-        solver = self._make_solver()
+        extras = expand_cuda_extras(self.declared.listed, self.target)
+        solver = Solver(self.declared, self.scratch, extras)
         packages = self._list_packages(solver)
         listed = [*self.declared.listed]
         for folder in filter(None, (package.folder for package in packages)):
@@ -138,17 +139,11 @@ class _Run:
         environment = self._make_environment(selection, site)
         return Resolved(environment, selection.local_projects, notes, key, site)
 
-    def _make_solver(self) -> Solver:
-        extras = expand_cuda_extras(self.declared.listed, self.target)
-        return Solver(self.declared, self.scratch, extras)
-
     def _list_packages(self, solver: Solver) -> list[Package]:
         if (lock := self.declared.lock) is None:
             self.solution = solver.solve(self.target)
             return self.solution.packages
-        if lock.name == "pylock.toml":
-            return locks.read_pylock(lock, solver, self.target)
-        return locks.read_uv_lock(lock, self.declared, self.target, self.scratch)
+        return read_lock(lock, solver, self.target)
 
     def _add_packages(
         self, packages: list[Package], solver: Solver, added: list[str]

@@ -116,6 +116,10 @@ class Solver:
         files.append(write_lines(scratch / "more.txt", self.requirements))
         files += ["--constraints", write_lines(scratch / "constraints.txt", constraints)]
         files += ["--excludes", write_lines(scratch / "excludes.txt", BUILD_TOOLS)]
+        if declared.dynamic_name:
+            # uv does not notice a change to a file that the dependencies are read from. This option
+            # implies `--refresh-package`, which uv refuses when it is offline.
+            options += (f"--upgrade-package={declared.dynamic_name}",)
         command = ("pip", "compile", *files, "--python", sys.executable, *options)
         return run_on_metadata(*command, output=scratch / output_name, declared=declared)
 
@@ -124,10 +128,7 @@ def run_on_metadata(*command: str | Path, output: Path, declared: Declared) -> s
     """Run a command of uv that may call the project's build back end, and return its output."""
     # uv would prefer the versions that it finds in this file.
     output.unlink(missing_ok=True)
-    # uv does not notice a change to a file that dynamic dependencies are read from. This option
-    # implies `--refresh-package`, which uv refuses when it is offline.
-    refresh = [f"--upgrade-package={declared.dynamic_name}"] if declared.dynamic_name else []
     variables = {"DIST_EXTRA_CONFIG": str(redirect_setuptools(output.parent))}
-    options = ("--quiet", "--no-header", "--output-file", output, *refresh)
+    options = ("--quiet", "--no-header", "--output-file", output)
     run_uv(*command, *options, folder=declared.folder, variables=variables)
     return read_text(output)
