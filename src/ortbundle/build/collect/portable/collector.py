@@ -29,7 +29,10 @@ from ortbundle.build.write.workspace import Workspace
 from ortbundle.config.settings import Settings, find_pyproject
 from ortbundle.diagnostics.findings import Finding, Findings
 from ortbundle.env.environment import Environment
+from ortbundle.env.index import Sources
+from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.resolving import Resolved
+from ortbundle.env.source import Wheel
 from ortbundle.plan.checks.models import find_named_models
 from ortbundle.plan.layouts import PortableLayout
 from ortbundle.plan.layouts.portable import PYTHON_FOLDER, SCRIPT_FOLDER
@@ -78,7 +81,11 @@ class PortableCollector(Collector):
             programs=tuple(manifest.Program(p.name, p.windowed) for p in own.programs),
             name=source.name,
             product=describe_product(own.project, settings),
-            origins=(*python.list_origins(with_tk=with_tk), *wheels.wheels, *own.distributions),
+            origins=(
+                *python.list_origins(with_tk=with_tk),
+                *wheels.wheels,
+                *self._list_origins(own),
+            ),
         )
         build_app(app)
 
@@ -103,6 +110,11 @@ class PortableCollector(Collector):
         )
         self._report(*resolved.findings)
         return resolved
+
+    def _list_origins(self, own: OwnFiles) -> list[Wheel]:
+        """Return the author's own distributions, and on Windows the one that has the launchers."""
+        distlib = Sources.running().wheel("distlib") if self._source.target.is_windows else None
+        return [*(OwnDistribution(w.info) for w in own.distributions), *filter(None, [distlib])]
 
     def _group_python(self, with_tk: bool) -> FileGroup:
         files = self._python.list_files(with_tk=with_tk)
