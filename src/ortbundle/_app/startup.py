@@ -1,6 +1,7 @@
 """Set up the bundle before the app's own code runs. No CUDA library is loaded here."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -166,10 +167,10 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
             site = os.path.dirname(found.packages[0]) if found.packages else found.site
             windows.load_onnxruntime_by_short_path(os.path.normpath(os.path.join(root, site)))
         watcher = _after_onnxruntime_import(lambda ort: patch_onnxruntime(ort, bundle))
-        for package in found.activate_before:
-            watcher.before(package, bundle.load)
         for module in filter(None, (provider.module for provider in found.providers)):
             watcher.around(module, import_plug_in)
+    if found.activate_before or found.consumers:
+        _watch_users_of_cuda(bundle)
     if host.OS != "windows":
         for path in map(bundle.path, found.load_at_start):
             try:
@@ -181,6 +182,19 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
 
                 warn(f"cannot load {path}: {error}; unpack or install the app again")
     return bundle
+
+
+def _watch_users_of_cuda(bundle: libraries.Libraries) -> None:
+    def guard_devices(consumer: manifest.Consumer, module: ModuleType) -> None:
+        from ortbundle._app.ort import consumers
+
+        consumers.guard_devices(consumer, module)
+
+    watcher = ImportWatcher()
+    for package in bundle.manifest.activate_before:
+        watcher.before(package, bundle.load)
+    for row in (row for row in bundle.manifest.consumers if row.device_module):
+        watcher.after(row.device_module, functools.partial(guard_devices, row))
 
 
 def install_without_libraries(

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -25,35 +26,69 @@ from ortbundle.env.environment import Environment
 from ortbundle.env.index import Sources
 from ortbundle.env.published import Published
 from ortbundle.env.source import LibrarySource
+from ortbundle.native.binary import try_read
 from ortbundle.plan import providers
+from ortbundle.plan.checks.consumers import check_consumers_serve
 from ortbundle.plan.checks.gpu_packs import check_packs_serve, find_reachable_packs
 from ortbundle.plan.checks.wanted_gpus import WantedGpus
+from ortbundle.plan.consumers import Consumers, find_row, list_binaries
 from ortbundle.plan.layouts import PackLayout
 from ortbundle.plan.model import PackPlan, Plan, PlannedFile, Role
 from ortbundle.plan.planner import make_plan
 
 
-def plan_own_pack(environment: Environment, settings: Settings) -> Plan:
-    """Return the plan of this environment's pack, or of the app if it has only extra packs.
-
-    A provider that is compiled into ONNX Runtime is small, and stays in the app.
-    """
-    others = providers.select_providers(environment, settings)
-    if environment.has_cuda or any(provider.module for provider in others):
-        return plan_pack(environment, settings)
+def plan_own_pack(
+    environment: Environment, settings: Settings, app_binaries: Mapping[str, Path]
+) -> Plan:
+    """Return the plan of this environment's pack, or of the app if it has only extra packs."""
+    if _has_provider_for_pack(environment, settings):
+        return plan_pack(environment, settings, app_binaries)
+    if Consumers(app_binaries, try_read, environment, settings).leaders:
+        return plan_pack(replace(environment, package=None), settings, app_binaries)
     if _select_extra_packs(environment, settings):
         return make_plan(environment, settings, role=Role.APP_WITH_PACKS)
-    if others:
+    if providers.select_providers(environment, settings):
         raise BadInput(
             "this environment has nothing for a GPU pack; name one with --gpu-pack-extra"
         )
     return plan_pack(environment, settings)
 
 
-def plan_pack(environment: Environment, settings: Settings) -> PackPlan:
+def plan_pack(
+    environment: Environment, settings: Settings, app_binaries: Mapping[str, Path] | None = None
+) -> PackPlan:
+    """A package of the app whose GPU build differs is taken from `environment` instead."""
+    binaries, differing = {}, set()
+    for place, path in (app_binaries or {}).items():
+        if (row := find_row(place)) and row.differs:
+            differing.add(row.package)
+        elif row:
+            binaries[place] = path
+    binaries |= list_binaries(environment.sources, differing)
     layout = PackLayout(environment)
-    plan = make_plan(environment, settings, layout, Role.PACK)
+    plan = make_plan(environment, settings, layout, Role.PACK, binaries)
     return PackPlan(**vars(plan), package=layout.list_package_files(plan))
+
+
+def check_own_pack_serves(own: Plan) -> list[Finding]:
+    """Check the wanted GPUs where no extra pack, which would have to be installed, may serve."""
+    if isinstance(own, PackPlan) and not own.settings.gpu_pack_extra:
+        return _check_wanted_gpus([own], own)
+    return []
+
+
+def _check_wanted_gpus(plans: Sequence[PackPlan], own: Plan) -> list[Finding]:
+    users = [row for plan in plans for row in plan.consumers]
+    wanted = WantedGpus.parse(own.target, own.settings.gpu, own.settings.min_driver)
+    wanted = replace(wanted, cuda=next((row.cuda for row in users), None))
+    outlines = [gpu_packs.outline_pack(plan, "") for plan in plans]
+    return [*check_consumers_serve(users, wanted)] or [*check_packs_serve(outlines, wanted)]
+
+
+def _has_provider_for_pack(environment: Environment, settings: Settings) -> bool:
+    """A provider that is compiled into ONNX Runtime is small, and stays in the app."""
+    others = providers.select_providers(environment, settings)
+    return environment.has_cuda or any(provider.module for provider in others)
 
 
 @dataclass(frozen=True)
@@ -75,15 +110,23 @@ class GpuPacks:
     """
 
     def __init__(
-        self, own: Plan, environment: Environment, settings: Settings, workspace: Workspace
+        self,
+        own: Plan,
+        environment: Environment,
+        settings: Settings,
+        workspace: Workspace,
+        app_binaries: Mapping[str, Path],
     ) -> None:
-        self._environment, self._workspace = environment, workspace
+        """Of `app_binaries`, only those of the catalogued users of CUDA matter."""
+        self._environment, self._settings, self._workspace = environment, settings, workspace
+        self._rows = set(filter(None, map(find_row, app_binaries)))
         plans = [own] if isinstance(own, PackPlan) else []
         for entry in _select_extra_packs(environment, settings):
             for requirements in expand_preset(entry, environment.target.python[1]):
                 is_installed = all(map(self._is_met, map(Requirement, requirements)))
                 if not (is_installed and isinstance(own, PackPlan)):
-                    plans.append(plan_pack(self._install_environment(requirements), settings))
+                    extra = self._install_environment(requirements)
+                    plans.append(plan_pack(extra, settings, app_binaries))
         plans.sort(key=_rank_pack)
         outlines = [gpu_packs.outline_pack(plan, str(n)) for n, plan in enumerate(plans)]
         chosen = find_reachable_packs(outlines)
@@ -93,11 +136,18 @@ class GpuPacks:
         self.findings = own.apply_waivers(
             *(finding for plan in self.plans for finding in plan.findings)
         )
-        wanted = WantedGpus.parse(own.target, settings.gpu, settings.min_driver)
-        self.findings.stop_at_errors(*check_packs_serve(outlines, wanted))
+        self.findings.stop_at_errors(*_check_wanted_gpus(plans, own))
         self._published = [
             None if settings.gpu_pack_url else self._look_up_wheels(p) for p in self.plans
         ]
+
+    def for_app(self, app_binaries: Mapping[str, Path]) -> "GpuPacks":
+        """Plan the packs again if the app has other users of CUDA than was expected."""
+        if set(filter(None, map(find_row, app_binaries))) == self._rows:
+            return self
+        environment, settings = self._environment, self._settings
+        own = plan_own_pack(environment, settings, app_binaries)
+        return GpuPacks(own, environment, settings, self._workspace, app_binaries)
 
     @property
     def files(self) -> list[PlannedFile]:
@@ -148,11 +198,16 @@ class GpuPacks:
                 message = f"the GPU pack of {wanted} cannot be installed"
                 fix = "correct the cause above, or the setting gpu-pack-extra"
                 raise Fault(diagnose("build-failed", message, fix, error.args)) from None
-        package = site / "onnxruntime"
+        own, sites = self._environment, [site]
+        package: Path | None = site / "onnxruntime"
+        # A pack with no ONNX Runtime of its own, as one for torch, adds to this environment's.
+        if not (site / "onnxruntime").is_dir():
+            sites += own.sources.sites
+            package = own.package if _has_provider_for_pack(own, self._settings) else None
         return replace(
-            self._environment,
-            sources=Sources([site]),
-            package=package if package.is_dir() else None,
+            own,
+            sources=Sources(sites),
+            package=package,
             managed_by=_PackSettingInstaller(uv=False, wanted=wanted),
             isolated=True,
         )
@@ -161,7 +216,7 @@ class GpuPacks:
         self._workspace.progress(
             f"looking up the wheels of {gpu_packs.outline_pack(plan, '').title}"
         )
-        loose = LibrarySource("ONNX Runtime", "", plan.package[0].source.parent)
+        loose = LibrarySource("ONNX Runtime", "", (*plan.package, *plan.files)[0].source.parent)
         sources = dict.fromkeys(file.origin or loose for file in (*plan.files, *plan.package))
         hosts = plan.settings.gpu_pack_wheel_host
         published = Published(sources, self._environment, self._workspace.project, hosts)
@@ -191,10 +246,11 @@ def _select_extra_packs(environment: Environment, settings: Settings) -> list[st
     return list(filter(None, entries))
 
 
-def _rank_pack(plan: PackPlan) -> tuple[bool, bool, int]:
-    """Sort the packs that serve fewer GPUs first, and then those with the newer CUDA."""
-    cuda = plan.stack.cuda or max(provider.cuda for provider in plan.providers)
-    return gpu_packs.outline_pack(plan, "").any_gpu, plan.stack.cuda is not None, -cuda
+def _rank_pack(plan: PackPlan) -> tuple[bool, bool, int, int]:
+    """Sort first the packs that serve fewer GPUs, then more of the app, then with a newer CUDA."""
+    cuda = plan.cuda or max(provider.cuda for provider in plan.providers)
+    users = len(plan.consumers) + (plan.stack.cuda is not None)
+    return gpu_packs.outline_pack(plan, "").any_gpu, plan.cuda is not None, -users, -cuda
 
 
 def _report_unpublished(lines: list[str]) -> Finding:

@@ -5,7 +5,7 @@ in their collector.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortbundle._app.common.pack import Pack
 from ortbundle.build.collect.base import App, Collector
@@ -48,7 +48,7 @@ def build(
 ) -> list[Output]:
     """Build each app that `collector` finds. Without `write`, stop after the checks."""
     # Resolve: a fault of the environment stops the build before its slow part.
-    early_plans = EarlyPlans(collector.environment, reporter)
+    early_plans = EarlyPlans(collector.environment, reporter, collector.guess_packages())
     for settings in collector.known_settings():
         early_plans.preview(settings)
 
@@ -71,6 +71,8 @@ def build(
 
 def _plan(app: App, environment: Environment) -> Output:
     plan = make_plan(environment, app.settings, app.layout, app.role) if app.layout else None
+    if app.layout and app.packs:
+        app = replace(app, packs=app.packs.for_app(app.layout.app_binaries or {}))
     sources = [*app.origins, *app.writer.find_origins(plan, environment.sources)]
     return Output(app, plan, describe_origins(sources))
 

@@ -4,7 +4,7 @@ Where something new goes:
 
 - an execution provider: a row of `providers.PROVIDERS`
 - an NVIDIA library, and who loads it by name: a row of `nvidia._ROWS`
-- another package that opens CUDA by name: a row of `consumers.CONSUMERS`
+- another package that uses CUDA: a row of `consumers.CONSUMERS`
 - a GPU generation, a driver branch or a release of onnxruntime-gpu: `gpus`
 - a graphics card's name: `cards`
 - an operator, and the libraries that it calls: `operators`

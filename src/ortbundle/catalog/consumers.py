@@ -1,6 +1,7 @@
-"""Other packages that use NVIDIA's libraries in ways that their import tables do not show.
+"""The packages besides ONNX Runtime that use CUDA, one row each.
 
-A binary that links a CUDA library needs no row here.
+A package with a row gets CUDA even beside the CPU build of ONNX Runtime, and can use a GPU pack.
+Whether an installed build uses CUDA at all, and which major, is read from its binaries.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from fnmatch import fnmatchcase
 class Consumer:
     #: What an app imports. `verify` imports it too.
     package: str
+    title: str
     #: Patterns for the binary that `opens` and `beside` describe.
     files: tuple[str, ...] = ()
     #: The stems of the NVIDIA libraries that it opens by name. Their major versions are read from
@@ -20,22 +22,43 @@ class Consumer:
     beside: tuple[str, ...] = ()
     #: A folder with its own CUDA libraries. It loads all of them, so the app must use those too.
     own_cuda: str = ""
-    #: Its private copies of libraries, which can be left out if the bundle has them anyway.
+    #: Its private copies of libraries, which can be left out if the bundle has them anyway. One
+    #: that it links stands for NVIDIA's library of that name, whose other parts it opens.
     spare: tuple[str, ...] = ()
+    #: Whether it runs on ONNX Runtime's CUDA provider, and so cannot use a GPU without that.
+    needs_provider: bool = False
+    #: Whether its build for CUDA differs from that for the CPU, and goes whole into a GPU pack.
+    differs: bool = False
+    #: Patterns for the files of that build that it works without on the CPU. An app with GPU packs
+    #: leaves them out.
+    gpu_only: tuple[str, ...] = ()
+    #: The module whose classes and functions take a `device` of "cpu", "cuda" or "auto". Where the
+    #: app cannot use the GPU, "auto" becomes "cpu", and "cuda" raises an error that says why.
+    device_module: str = ""
+    #: The function of that module that counts the GPUs. It then returns 0.
+    device_counter: str = ""
 
 
 CONSUMERS = (
-    Consumer("torch", own_cuda="torch/lib"),
+    Consumer("torch", "PyTorch", own_cuda="torch/lib", differs=True),
+    Consumer("torchvision", "torchvision", differs=True),
+    Consumer("torchaudio", "torchaudio", differs=True),
     Consumer(
         "ctranslate2",
+        "CTranslate2",
         files=("libctranslate2*.so*", "ctranslate2.dll"),
         opens=("cublas",),
-        spare=("cudnn64_9.dll",),
+        # Up to 4.6.2 it links this copy of cuDNN's main library.
+        spare=("cudnn64_*.dll", "libcudnn-*.so.*"),
+        device_module="ctranslate2._ext",
+        device_counter="get_cuda_device_count",
     ),
     Consumer(
         "onnxruntime_genai",
+        "ONNX Runtime GenAI",
         files=("libonnxruntime-genai.so", "onnxruntime-genai.dll"),
         beside=("*onnxruntime-genai-cuda.*", "libonnxruntime.so*", "onnxruntime.dll"),
+        needs_provider=True,
     ),
 )
 

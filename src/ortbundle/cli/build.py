@@ -94,19 +94,19 @@ def _build_frozen(
 
     environment = Environment.running()
     source = Source(path, arguments, read_flags(options), environment, reporter.progress)
-    if options.dry_run:
-        _show_previews(source, EarlyPlans(environment, reporter))
-        return []
     collector = PyInstallerCollector(
         source, environment, reporter, onedir=options.onedir, hardlink=options.hardlink
     )
+    if options.dry_run:
+        _show_previews(source, EarlyPlans(environment, reporter, collector.guess_packages()))
+        return []
     outputs = pipeline.build(collector, reporter, prove=options.verify)
     planning.show_package_data(list(collector.package_data.values()))
     return outputs
 
 
 def _show_previews(source: "Source", early_plans: EarlyPlans) -> None:
-    for plan in [early_plans.preview(settings) for settings in source.read_literal_settings()]:
+    for plan in [early_plans.predict(settings) for settings in source.read_literal_settings()]:
         console.report(plan.findings)
         planning.show(plan, with_left_out=True)
         planning.show_conclusion(plan, None)

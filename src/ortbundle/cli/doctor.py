@@ -15,6 +15,7 @@ from ortbundle.plan.checks.environment import check_environment
 from ortbundle.plan.checks.wanted_gpus import WantedGpus
 from ortbundle.plan.model import Role
 from ortbundle.plan.planner import make_plan
+from ortbundle.plan.preview import plan_for_likely_app
 
 
 def run(argv: list[str]) -> int:
@@ -30,11 +31,13 @@ def run(argv: list[str]) -> int:
     # In a project with GPU packs, this environment is that of one pack.
     role = Role.PACK if merged.makes_packs else Role.WHOLE_APP
     try:
-        plan = make_plan(environment, merged, role=role)
-        findings, found = plan.findings, plan.providers
+        plan = plan_for_likely_app(
+            environment, lambda binaries: make_plan(environment, merged, None, role, binaries)
+        )
+        findings, found, users = plan.findings, plan.providers, plan.consumers
         requirements = plan.requirements and plan.requirements.with_target_glibc(plan.target)
     except Fault as fault:
-        findings, requirements, found = fault.findings, None, ()
+        findings, requirements, found, users = fault.findings, None, (), ()
     facts = _gather_facts(environment.with_sources([Path(folder) for folder in merged.from_]))
     if options.json:
         facts["demands"] = requirements and requirements.to_json()
@@ -44,9 +47,8 @@ def run(argv: list[str]) -> int:
         console.say(*_describe(facts), *(requirements.describe() if requirements else ()))
         console.say(*providers.describe(found))
         if role is Role.WHOLE_APP:
-            console.say(
-                *cards.describe(environment.target, requirements, flag="ortbundle build --gpu")
-            )
+            flag, target = "ortbundle build --gpu", environment.target
+            console.say(*cards.describe(target, requirements, (), flag, has_consumers=bool(users)))
         if findings:
             print("ortbundle build would report:")
         for finding in findings:

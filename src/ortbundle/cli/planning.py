@@ -106,7 +106,7 @@ def show_conclusion(plan: Plan | None, verdict: Verdict | None, packs: Sequence[
         console.say(*gpu_packs.describe(packs, plan.providers))
         # A dry run shows one GPU pack, which says nothing of the cards that the others serve.
         whole = None if isinstance(plan, PackPlan) else plan.requirements
-        console.say(*cards.describe(plan.target, whole, packs))
+        console.say(*cards.describe(plan.target, whole, packs, has_consumers=bool(plan.consumers)))
     return ", but it is not fit to ship" if verdict and has_errors(verdict.findings) else ""
 
 

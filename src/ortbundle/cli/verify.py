@@ -71,7 +71,10 @@ def print_verdict(verdict: Verdict) -> None:
     console.say(*(verdict.requirements.describe() if verdict.requirements else ()))
     console.say(*gpu_packs.describe(list(verdict.packs), verdict.providers))
     console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
-    console.say(*cards.describe(verdict.target, verdict.requirements, list(verdict.packs)))
+    packs, has_consumers = list(verdict.packs), bool(verdict.consumers)
+    console.say(
+        *cards.describe(verdict.target, verdict.requirements, packs, has_consumers=has_consumers)
+    )
     print(f"level reached: {verdict.level}")
     if verdict.stopped:
         console.say(f"  no further: {verdict.stopped}")

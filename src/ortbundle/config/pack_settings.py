@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from ortbundle.catalog import consumers
 from ortbundle.catalog.gpus import PRESETS
 from ortbundle.diagnostics.findings import BadInput
 
@@ -48,7 +49,7 @@ def parse_requirements(texts: Sequence[str]) -> str:
             wanted.append(str(Requirement(word)))
         except InvalidRequirement:
             raise BadInput(f"has {word!r}, which is no requirement; write {EXAMPLE!r}") from None
-    if not _names_onnxruntime(wanted):
+    if not _names_a_gpu_build(wanted):
         raise BadInput(
             f"has {' '.join(words)!r}, which names no ONNX Runtime; each entry is a whole pack, "
             f"as in {EXAMPLE!r}, or the preset {', '.join(PRESETS)}"
@@ -65,8 +66,11 @@ def select_requirements(entry: str, marker_variables: Mapping[str, str]) -> str:
         marker, requirement.marker = requirement.marker, None
         if marker is None or marker.evaluate(dict(marker_variables)):
             wanted.append(str(requirement))
-    return " ".join(wanted) if _names_onnxruntime(wanted) else ""
+    return " ".join(wanted) if _names_a_gpu_build(wanted) else ""
 
 
-def _names_onnxruntime(requirements: Sequence[str]) -> bool:
-    return any(re.match("(?i)onnxruntime|ort[-_]", requirement) for requirement in requirements)
+def _names_a_gpu_build(requirements: Sequence[str]) -> bool:
+    """Say whether one is ONNX Runtime, or another package whose GPU build goes into a pack."""
+    names = [Requirement(requirement).name.lower() for requirement in requirements]
+    rows = filter(None, map(consumers.find_by_package, names))
+    return any(re.match("onnxruntime|ort[-_]", n) for n in names) or any(r.differs for r in rows)

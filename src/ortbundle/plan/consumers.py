@@ -1,14 +1,17 @@
 """Find which of NVIDIA's libraries the app's other binaries link or load by name."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortbundle._app.common import manifest
 from ortbundle._app.common.manifest import AT_START
 from ortbundle.catalog import consumers, nvidia, ort
 from ortbundle.config.settings import Settings
 from ortbundle.env.environment import Environment
+from ortbundle.env.index import Sources
 from ortbundle.env.source import NATIVE
 from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.native.binary.strings import find_library_names
@@ -24,6 +27,24 @@ class LibraryRequest:
     package: str = ""
     #: The CUDA major that the user was built for, where that can be seen.
     cuda: int | None = None
+    #: The place of the binary that asks for it, and whether that cannot be loaded without it.
+    importer: str = ""
+    is_linked: bool = False
+
+
+@dataclass(frozen=True)
+class CudaUser:
+    """A catalogued package of the app, in a build that uses CUDA."""
+
+    row: consumers.Consumer
+    #: The largest of its binaries that use NVIDIA's libraries. It has the code for the GPUs.
+    binary: Binary
+    requests: tuple[LibraryRequest, ...]
+    stack: nvidia.Stack
+
+    def to_manifest(self) -> manifest.Consumer:
+        row = self.row
+        return manifest.Consumer(row.package, row.title, row.device_module, row.device_counter)
 
 
 class Consumers:
@@ -41,11 +62,18 @@ class Consumers:
         self.requests: list[LibraryRequest] = []
         #: The files that they open by path, which a freezer misses: source and reason, by place.
         self.companions: dict[str, tuple[Path, str]] = {}
+        self._binaries: dict[str, Binary] = {}
         for path, source in self.collected.items():
             name = posixpath.basename(path)
             is_planned = nvidia.is_toolkit_library(name) or ort.is_own_file(name)
             if not (is_planned or environment.sources.is_vendor_file(source)):
                 self._add(read_binary(source), path)
+        self.users = list(filter(None, map(self._find_user, consumers.CONSUMERS)))
+
+    @property
+    def leaders(self) -> list[CudaUser]:
+        """The users that get CUDA whether or not ONNX Runtime has a provider for it."""
+        return [user for user in self.users if not user.row.needs_provider]
 
     def add_roots(self) -> None:
         """Count the libraries that the setting `roots` names as part of the app."""
@@ -71,18 +99,32 @@ class Consumers:
             if cuda and sources.owner(source) and not sources.is_vendor_file(source):
                 yield path, source
 
+    def _find_user(self, row: consumers.Consumer) -> CudaUser | None:
+        requests = [request for request in self.requests if request.package == row.package]
+        stack = nvidia.detect_stack(*(request.name for request in requests))
+        binaries = [self._binaries[request.importer] for request in requests if request.importer]
+        if not (stack.cuda and binaries):
+            return None
+        return CudaUser(row, max(binaries, key=lambda binary: binary.size), (*requests,), stack)
+
     def _add(self, binary: Binary | None, path: str) -> None:
         if binary is None:
             return
+        self._binaries[path] = binary
         name, package = binary.path.name, _find_top_package(path)
-        user = consumers.find_by_file(name) or consumers.Consumer(package)
+        user = consumers.find_by_file(name) or consumers.Consumer(package, package)
         linked = {need.name: need.how for need in binary.needs if self._is_nvidias(need.name)}
         opened = (
             [n for n in find_library_names(binary) if _is_opened_by(user, n)] if user.opens else []
         )
         cuda = nvidia.detect_stack(*linked, *opened).cuda
         for wanted, how in (*linked.items(), *((n, "loaded by name") for n in opened)):
-            self.requests.append(LibraryRequest(wanted, f"{how} by {name}", package, cuda))
+            has_own_copy = consumers.matches(wanted, user.spare)
+            original = _remove_wheel_hash(wanted) if has_own_copy else wanted
+            is_linked = wanted in linked and not has_own_copy
+            self.requests.append(
+                LibraryRequest(original, f"{how} by {name}", package, cuda, path, is_linked)
+            )
         self.requests += self.iter_configured_loads(name, package)
         if not user.beside:
             return
@@ -100,9 +142,35 @@ class Consumers:
         return nvidia.is_toolkit_library(name) or any(file.source.is_nvidias for file in listed)
 
 
+def list_binaries(sources: Sources, packages: Container[str]) -> dict[str, Path]:
+    """Return the installed binaries of these top-level packages, by their places."""
+    files = (file for wheel in sources.wheels for file in wheel.libraries)
+    wanted = (file for file in files if _find_top_package(str(file.relative)) in packages)
+    return {str(file.relative): file.path for file in wanted if file.path.is_file()}
+
+
+def select_catalogued(binaries: Mapping[str, Path]) -> dict[str, Path]:
+    return {place: source for place, source in binaries.items() if find_row(place)}
+
+
+def find_row(path: str) -> consumers.Consumer | None:
+    """Return the row of the package that the file at this place belongs to."""
+    return consumers.find_by_package(_find_top_package(path))
+
+
 def is_spare(path: str) -> bool:
-    user = consumers.find_by_package(_find_top_package(path))
-    return user is not None and consumers.matches(posixpath.basename(path), user.spare)
+    row = find_row(path)
+    return row is not None and consumers.matches(posixpath.basename(path), row.spare)
+
+
+def is_gpu_only(path: str) -> bool:
+    row = find_row(path)
+    return row is not None and consumers.matches(posixpath.basename(path), row.gpu_only)
+
+
+def _remove_wheel_hash(name: str) -> str:
+    """Undo auditwheel's renaming: `libcudnn-74a4c495.so.9.1.0` was `libcudnn.so.9`."""
+    return re.sub(r"-[0-9a-f]{8}(\.so\.\d+)[.\d]*$", r"\1", name)
 
 
 def _find_top_package(path: str) -> str:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
-from ortbundle._app.common.manifest import PROBE, LeftOut, Link, Provider
+from ortbundle._app.common.manifest import PROBE, Consumer, LeftOut, Link, Provider
 from ortbundle.catalog import nvidia, providers
 from ortbundle.catalog.nvidia import Stack
 from ortbundle.config.settings import Settings
@@ -118,7 +118,7 @@ class Plan:
     target: Target
     settings: Settings
     role: Role = Role.WHOLE_APP
-    #: The majors of CUDA and cuDNN. Both are None in a plan without CUDA.
+    #: The majors of ONNX Runtime's CUDA provider. Both are None in a plan without that.
     stack: Stack = field(default_factory=Stack)
 
     # What ships, and what does not.
@@ -144,10 +144,16 @@ class Plan:
     load_order: tuple[str, ...] = ()
     activate_before: tuple[str, ...] = ()
     providers: tuple[Provider, ...] = ()
+    consumers: tuple[Consumer, ...] = ()
     requirements: Requirements | None = None
 
     #: Warnings and notes. An environment with errors has no plan.
     findings: tuple[Finding, ...] = field(default=(), compare=False)
+
+    @property
+    def cuda(self) -> int | None:
+        """The CUDA major that ships, for ONNX Runtime or else for another user."""
+        return self.stack.cuda or next((row.cuda for row in self.consumers if row.cuda), None)
 
     @property
     def provider(self) -> PlannedFile:

@@ -6,20 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbundle._app.common.manifest import LeftOut
-from ortbundle._app.common.text import first_few
-from ortbundle.catalog import nvidia, ort, providers
+from ortbundle.catalog import ort, providers
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import Fault, Finding, diagnose, format_remedies
 from ortbundle.env.environment import Environment
 from ortbundle.native.binary import Binary, read
 from ortbundle.plan import msvc
+from ortbundle.plan.app_with_packs import leave_cuda_to_packs
 from ortbundle.plan.c_library import add_c_library
 from ortbundle.plan.checks.ignored_settings import check_cuda_settings
 from ortbundle.plan.checks.lock_file import check_lock_file
 from ortbundle.plan.checks.requirements import compute_glibc_requirement
 from ortbundle.plan.checks.wanted_gpus import WantedGpus
 from ortbundle.plan.consumers import Consumers
-from ortbundle.plan.cuda import plan_cuda
+from ortbundle.plan.cuda import plan_provider, plan_without_provider
 from ortbundle.plan.layouts import Layout
 from ortbundle.plan.model import Plan, Role
 from ortbundle.plan.naming import find_unmatched, matches_patterns
@@ -31,10 +31,14 @@ def make_plan(
     settings: Settings,
     layout: Layout | None = None,
     role: Role = Role.WHOLE_APP,
+    some_binaries: Mapping[str, Path] | None = None,
 ) -> Plan:
-    """Return what to vendor from `environment` and where, or raise `Fault`. The plan is final."""
+    """Return what to vendor from `environment` and where, or raise `Fault`. The plan is final.
+
+    A pack's or a preview's layout does not know the app's binaries. `some_binaries` then stand in.
+    """
     layout = layout or Layout()
-    collected = layout.app_binaries or {}
+    collected = layout.app_binaries or some_binaries or {}
     packages = {path.partition("/")[0] for path in collected}
     installer = environment.installer
     commands = installer.commands
@@ -45,15 +49,8 @@ def make_plan(
     plan = Plan(target, settings, role)
     try:
         others = select_providers(environment, settings, role)
-        if role is Role.APP_WITH_PACKS:
-            plan = _leave_cuda_to_packs(plan, environment, layout)
-        # With no provider for a GPU at all, the author has to say that the CPU is meant.
-        elif settings.cuda and (environment.has_cuda or not others):
-            plan = plan_cuda(plan, environment, layout, wanted)
-        else:
-            _require_runtime(environment)
-            if role is Role.WHOLE_APP:
-                plan = plan.with_findings(*check_cuda_settings(settings))
+        app = Consumers(collected if settings.cuda else {}, layout.read, environment, settings)
+        plan = _plan_cuda(plan, app, layout, wanted, has_other_provider=bool(others))
         plan = add_providers(plan, environment, others, wanted)
         plan = msvc.add_runtime(plan, environment, map(layout.read, collected.values()))
         plan = add_c_library(plan, environment, collected, layout.read)
@@ -72,6 +69,26 @@ def make_plan(
     )
 
 
+def _plan_cuda(
+    plan: Plan, app: Consumers, layout: Layout, wanted: WantedGpus, *, has_other_provider: bool
+) -> Plan:
+    environment, settings = app.environment, plan.settings
+    if plan.role is Role.APP_WITH_PACKS:
+        return leave_cuda_to_packs(plan, app, _require_runtime(environment))
+    # With no user of a GPU at all, the author has to say that the CPU is meant.
+    if settings.cuda and (environment.has_cuda or not (has_other_provider or app.leaders)):
+        app.add_roots()
+        return plan_provider(plan, app, layout, wanted)
+    if plan.role is Role.WHOLE_APP or not app.leaders:
+        _require_runtime(environment)
+    if app.leaders:
+        app.add_roots()
+        return plan_without_provider(plan, app, layout, wanted, required=not has_other_provider)
+    if plan.role is Role.WHOLE_APP:
+        return plan.with_findings(*check_cuda_settings(settings))
+    return plan
+
+
 def _add_glibc_requirement(plan: Plan, environment: Environment, layout: Layout) -> Plan:
     """Count every binary that is known to ship, whatever the app's providers are."""
     if plan.target.os != "linux":
@@ -84,28 +101,6 @@ def _add_glibc_requirement(plan: Plan, environment: Environment, layout: Layout)
     if plan.requirements is None:
         return replace(plan, requirements=compute_glibc_requirement(binaries))
     return replace(plan, requirements=plan.requirements.with_binaries(binaries))
-
-
-def _leave_cuda_to_packs(plan: Plan, environment: Environment, layout: Layout) -> Plan:
-    """Plan an app without CUDA, and refuse one that needs NVIDIA's libraries by itself.
-
-    A pack is loaded at the import of ONNX Runtime, if at all, so nothing else can rely on it.
-    """
-    app = Consumers(layout.app_binaries or {}, layout.read, environment, plan.settings)
-    lines = [f"{request.name} is {request.reason}" for request in app.requests]
-    lines += [f"{place} is {reason}" for place, (_, reason) in app.companions.items()]
-    lines += [f"{path} is a package's own copy" for path, _ in app.find_private_copies()]
-    linked = filter(
-        nvidia.is_toolkit_library, (n.name for n in _require_runtime(environment).needs)
-    )
-    lines += [f"{name} is linked by ONNX Runtime's Python module" for name in linked]
-    if lines:
-        message = "the app uses NVIDIA's libraries by itself, so a GPU pack cannot hold them"
-        fix = "build without --gpu-pack, or use a build of that package for the CPU"
-        plan = plan.with_findings(diagnose("gpu-pack-unfit", message, fix, first_few(lines)))
-    names = [file.name for file in environment.sources.vendor_files if file.source.is_nvidias]
-    names += [environment.provider.name] if environment.provider else []
-    return replace(plan, left_out=tuple(LeftOut(n, "left to the GPU packs") for n in names))
 
 
 def _require_runtime(environment: Environment) -> Binary:

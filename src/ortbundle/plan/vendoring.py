@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbundle._app.common.manifest import SUPPLIED_BY_END_USER, LeftOut
+from ortbundle._app.common.process import is_main_cudnn
 from ortbundle.catalog import nvidia, ort, providers, system
 from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.env.source import LibrarySource, SourceFile
@@ -13,32 +14,36 @@ from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.native.binary.fingerprint import same_content
 from ortbundle.native.closure import Closure, Edge, Library, source_closure
 from ortbundle.plan.checks import conflicts
-from ortbundle.plan.consumers import Consumers, LibraryRequest
+from ortbundle.plan.consumers import Consumers, LibraryRequest, is_spare
 from ortbundle.plan.model import Plan, PlannedFile
 from ortbundle.plan.naming import matches_patterns
 
 
 class Vendoring:
-    def __init__(self, closure: Closure, app: Consumers) -> None:
+    def __init__(self, closure: Closure | None, app: Consumers) -> None:
+        """`closure` is that of the CUDA provider. Without one, only the app's own needs count."""
         self._app, self._environment, self._sources = app, app.environment, app.environment.sources
-        self._provider, self._cuda = closure.roots[0], closure.stack.cuda
+        self._providers = closure.roots[:1] if closure else ()
+        self._cuda = (closure or app.leaders[0]).stack.cuda
         #: By name in lower case, as a process has one library of each name.
         self.files: dict[str, PlannedFile] = {}
         self.edges: dict[str, list[Edge]] = defaultdict(list)
         self.packages: set[str] = set()
-        lacking = filter(lacks_a_source, closure.libraries)
+        lacking = filter(lacks_a_source, closure.libraries if closure else ())
         self.left_out = [LeftOut(lib.name, SUPPLIED_BY_END_USER, supplied=True) for lib in lacking]
         #: The source of each file that was found by its name.
         self._origins: dict[str, LibrarySource] = {}
         self._seen: set[LibrarySource] = set()
         self._clashes: dict[int | None, dict[str, str]] = defaultdict(dict)
-        self._absent: dict[str, tuple[str, str | None]] = {}
+        #: What the app wants and no source has: the reason and the requirement, by name.
+        self.absent: dict[str, tuple[str, str | None]] = {}
         self._provider_findings: list[Finding] = []
-        self._add_own(self._provider.path, "the CUDA provider", required=True)
-        self._add_closure(closure, required=True)
-        for provider in providers.list_by_kind("optional"):
-            if getattr(app.settings, provider.key):
-                self._add_provider(provider)
+        if closure:
+            self._add_own(closure.roots[0].path, "the CUDA provider", required=True)
+            self._add_closure(closure, required=True)
+            for provider in providers.list_by_kind("optional"):
+                if getattr(app.settings, provider.key):
+                    self._add_provider(provider)
         self._add_consumers()
 
     def add_to(self, plan: Plan) -> Plan:
@@ -72,7 +77,9 @@ class Vendoring:
         app = self._app
         for place, (source, reason) in app.companions.items():
             self._add_own(source, reason, place)
-        shipped = {source.name.lower() for source in app.collected.values()}
+        shipped = {
+            source.name.lower() for path, source in app.collected.items() if not is_spare(path)
+        }
         self._add_requested(app.requests, shipped)
         asked: set[str] = set()
         while names := [file.name for key, file in self.files.items() if key not in asked]:
@@ -91,8 +98,8 @@ class Vendoring:
             yield conflicts.report_name_clash(
                 cuda, self._cuda, [*lines.values()], self._environment
             )
-        if self._absent:
-            yield conflicts.report_not_vendored(self._absent)
+        if self.absent:
+            yield conflicts.report_not_vendored(self.absent, any(map(is_main_cudnn, self.files)))
         if unknown := [f"{f.name}: {f.reason}" for f in self.files.values() if _is_unknown(f)]:
             message = "ortbundle does not know these libraries, and keeps them"
             fix = "if one opens others by name, say so with --loads IMPORTER=NAME"
@@ -114,9 +121,9 @@ class Vendoring:
                 self._record_clash(request.name, request.reason, cuda)
             elif request.name.lower() not in shipped:
                 needed = nvidia.find_requirement(request.name, nvidia.Stack(cuda))
-                self._absent.setdefault(request.name, (request.reason, needed))
+                self.absent.setdefault(request.name, (request.reason, needed))
         for cuda, binaries in roots.items():
-            first = [self._provider] if cuda == self._cuda else []
+            first = self._providers if cuda == self._cuda else ()
             self._add_closure(source_closure([*first, *binaries], self._sources))
 
     def _add_closure(self, closure: Closure, *, required: bool = False) -> None:
@@ -128,7 +135,7 @@ class Vendoring:
                 self._add(library.source_file, reason, required and library.required)
             elif lacks_a_source(library) and library.name not in supplied:
                 reason = describe_reason(library)
-                self._absent.setdefault(library.name, (reason, library.requirement))
+                self.absent.setdefault(library.name, (reason, library.requirement))
         if siblings := list(self._add_siblings()):
             self._add_closure(source_closure([closure.roots[0], *siblings], self._sources))
 

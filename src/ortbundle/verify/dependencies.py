@@ -1,6 +1,7 @@
 """The closure level: does every required edge end in the bundle, the system or the driver?"""
 
 import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -9,12 +10,13 @@ from pathlib import Path
 from ortbundle._app.common.stored import list_folder
 from ortbundle._app.common.text import first_few, format_megabytes
 from ortbundle.bundle.files import get_launcher_path, is_executable
+from ortbundle.bundle.gpu_packs import PackBundle
 from ortbundle.bundle.integrity import RUN_VENDOR
 from ortbundle.bundle.model import Bundle
-from ortbundle.catalog import nvidia, ort, providers, system
+from ortbundle.catalog import consumers, nvidia, ort, providers, system
 from ortbundle.diagnostics.findings import Finding, diagnose, format_remedies
 from ortbundle.env.uv_project import format_lasting_remedy
-from ortbundle.native.binary import Binary
+from ortbundle.native.binary import Binary, Need
 from ortbundle.native.binary.fingerprint import same_content
 from ortbundle.native.closure import Closure, Library, Scope, walk
 from ortbundle.native.closure.model import FAILING
@@ -39,7 +41,18 @@ def walk_bundle(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> 
     roots = [
         bundle.layout.add_inherited_rpath(bundle, b) for b in (provider, *bundle.runtimes, *others)
     ]
-    return walk(roots, Scope(search))
+    return walk([*roots, *_list_consumer_roots(bundle)], Scope(search))
+
+
+def _list_consumer_roots(bundle: Bundle) -> Iterator[Binary]:
+    """Yield each binary that opens vendored libraries by name, with only those as its needs."""
+    app = bundle.app if isinstance(bundle, PackBundle) else bundle
+    vendored = {posixpath.basename(file.path).lower() for file in bundle.manifest.files}
+    for user in bundle.manifest.consumers:
+        needs = tuple(Need(name, "by-name") for name in user.opens if name.lower() in vendored)
+        for binary in app.binaries if needs else ():
+            if (row := consumers.find_by_file(binary.path.name)) and row.package == user.package:
+                yield replace(app.layout.add_inherited_rpath(app, binary), needs=needs)
 
 
 def report_missing_provider(bundle: Bundle) -> Finding:

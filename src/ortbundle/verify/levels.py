@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ortbundle._app.common.manifest import PROBE, Provider
+from ortbundle._app.common.manifest import PROBE, Consumer, Provider
 from ortbundle._app.common.pack import Pack
 from ortbundle.bundle import gpu_packs, integrity
 from ortbundle.bundle.model import Bundle
@@ -18,6 +18,7 @@ from ortbundle.env.index import Sources
 from ortbundle.env.target import Target, find_python_version
 from ortbundle.env.uv_project import UvProject
 from ortbundle.native.closure import Closure
+from ortbundle.plan.checks.consumers import check_consumers_serve
 from ortbundle.plan.checks.gpu_packs import check_packs_serve
 from ortbundle.plan.checks.models import check_models
 from ortbundle.plan.checks.operators import report_unconfirmed_trimming
@@ -69,6 +70,7 @@ class Verdict:
     target: Target = field(default_factory=Target.of_host)
     requirements: Requirements | None = None
     providers: tuple[Provider, ...] = ()
+    consumers: tuple[Consumer, ...] = ()
     #: The app's GPU packs, and the level that each reached. None if its files were not found.
     packs: dict[Pack, str | None] = field(default_factory=dict)
     #: None where the app's own code was not run.
@@ -179,7 +181,7 @@ def _prove_packs(
 def _prove_closure(request: Request, bundle: Bundle, verdict: Verdict) -> Closure | None:
     """Return the closure if the bundle reaches that level."""
     findings, manifest = verdict.findings, bundle.manifest
-    verdict.providers = manifest.providers
+    verdict.providers, verdict.consumers = manifest.providers, manifest.consumers
     only_other_providers = bool(manifest.providers) and manifest.target.cuda is None
     without_cuda = only_other_providers or manifest.settings.get("cuda") is False
     if "no-cuda-provider" in findings.waived and not (without_cuda or bundle.provider):
@@ -244,8 +246,12 @@ def _check_requirements(
     `cuda` is the closure of the CUDA provider, or None for a bundle without CUDA.
     """
     manifest, wanted = bundle.manifest, _parse_wanted_gpus(request, verdict.target)
+    verdict.findings.add(*check_consumers_serve(manifest.consumers, wanted))
     if cuda is None:
         verdict.requirements = compute_glibc_requirement(bundle.binaries)
+        if user := next((row for row in manifest.consumers if row.cuda), None):
+            needs = Requirements(user.oldest_driver, user.gpus, "", cuda=user.cuda)
+            verdict.requirements = needs.with_binaries(bundle.binaries)
         if not bundle.packs:
             verdict.findings.add(*check_providers_serve(manifest.providers, wanted))
         return
@@ -283,7 +289,7 @@ def _prove_load_and_compute(request: Request, probe: Probe, exe: Path, verdict: 
         verdict.findings.add(*failures)
         return
     verdict.level = "load"
-    if reason := why_not_computed(run):
+    if reason := why_not_computed(run, probe.bundle.manifest.consumers):
         # Without a provider for a GPU, the user's models have run on the CPU.
         ran = (
             check_user_models(run, request.models, request.given) if "compute" in run.answer else ()

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from ortbundle._app.common.manifest import Consumer
 from ortbundle.bundle.gpu_packs import PackBundle
 from ortbundle.bundle.model import Bundle
 from ortbundle.catalog import consumers, nvidia
@@ -85,6 +86,10 @@ class Probe:
         failures += [f"{path}: {cause}" for path, cause in answer.get("libraries", {}).items()]
         failures += [f"{name}: {error}" for name, error in answer.get("names", {}).items() if error]
         failures += [f"cuDNN's {part} answers with status {n}" for part, n in cudnn.items() if n]
+        failures += [
+            f"this {title} takes its device in a way that ortbundle does not know"
+            for title in answer.get("unguarded", ())
+        ]
         if answer.get("nvrtc"):
             failures.append(f"NVRTC cannot compile a kernel: status {answer['nvrtc']}")
         if self.bundle.manifest.target.cuda is None and not (failures or answer.get("alone")):
@@ -144,11 +149,13 @@ def check_patches(run: ProbeResult) -> Iterator[Finding]:
         yield diagnose("wrong-onnxruntime", message, fix, renamed)
 
 
-def why_not_computed(run: ProbeResult) -> str:
+def why_not_computed(run: ProbeResult, users: Sequence[Consumer] = ()) -> str:
     """Return why no model ran on a GPU, or "" if some provider found a GPU that it supports."""
     answer = run.answer
     problems = [answer["machine"]] if "machine" in answer else []
     problems += [row["problem"] for row in answer.get("others", ())]
+    if not problems and (titles := " or ".join(user.title for user in users)):
+        return f"verify runs no model on {titles}; run the app on a GPU, as with --smoke"
     if not problems:
         return "it has no provider for a GPU, and has run a model on the CPU"
     messages = dict.fromkeys(problem["message"] for problem in problems if problem)

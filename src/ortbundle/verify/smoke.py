@@ -91,7 +91,9 @@ def run(
 def _check_gpu_requested(
     program: str, built: manifest.Manifest, logged: set[str]
 ) -> Iterator[Finding]:
-    for_gpu = built.target.cuda is not None or built.other_providers or built.packs
+    # The packs of an app with other users of CUDA may be for those alone.
+    has_packs = built.packs and not built.consumers
+    for_gpu = built.target.cuda is not None or built.other_providers or has_packs
     if for_gpu and logged == {probing.SESSION}:
         yield diagnose(
             "gpu-not-requested",

@@ -42,7 +42,7 @@ class ManifestError(Exception):
 class BuiltFor(NamedTuple):
     os: str
     machine: str
-    #: Both are None in a bundle that was built without CUDA.
+    #: Those of ONNX Runtime's CUDA provider. Both are None in a bundle without it.
     cuda: int | None = None
     cudnn: int | None = None
 
@@ -108,6 +108,22 @@ class Provider(NamedTuple):
     gpus: tuple[GpuSupport, ...] = ()
     #: Where to find its licence, if the bundle does not include that.
     licence: str = ""
+
+
+class Consumer(NamedTuple):
+    """A package besides ONNX Runtime that uses CUDA."""
+
+    package: str
+    title: str
+    #: The module whose calls take a `device`, and its function that counts the GPUs.
+    device_module: str = ""
+    device_counter: str = ""
+    #: The CUDA major. This and the following fields are empty in an app with GPU packs.
+    cuda: int = 0
+    #: The names of the libraries that it opens at run time.
+    opens: tuple[str, ...] = ()
+    oldest_driver: str = ""
+    gpus: tuple[GpuSupport, ...] = ()
 
 
 class ScriptImports(NamedTuple):
@@ -183,6 +199,8 @@ class Manifest(NamedTuple):
     site: str = ""
     #: Only `ortbundle build` records it.
     product: Product = Product()
+    #: Their libraries are in `load_order`, with those of ONNX Runtime.
+    consumers: tuple[Consumer, ...] = ()
 
     @property
     def other_providers(self) -> list[Provider]:

@@ -1,4 +1,4 @@
-"""A GPU pack as the app's manifest has it: a whole `onnxruntime` package with its closure.
+"""A GPU pack as the app's manifest has it: libraries, and the packages whose GPU build differs.
 
 An installed pack is a contents folder like any other, with an `ortbundle.json` among its members.
 """
@@ -53,6 +53,12 @@ class Pack(NamedTuple):
     @property
     def members(self) -> Iterator[Member]:
         return (member for archive in self.archives for member in archive.members)
+
+    @property
+    def packages(self) -> list[str]:
+        """The packages that are imported from the pack in place of the app's, plug-ins aside."""
+        paths = (member.path.partition("/") for member in self.members)
+        return [top for top, _, rest in paths if rest == "__init__.py" and top not in self.modules]
 
 
 class Offer(NamedTuple):

@@ -22,7 +22,7 @@ from ortbundle._app.common.manifest import Provider
 from ortbundle._app.common.problem import Problem
 from ortbundle._app.common.providers import CPU, CUDA, FIRST_WITHOUT_CRASH, is_on_cpu, parse_release
 from ortbundle._app.doctor import compute
-from ortbundle._app.ort import diagnosis, patches, trials
+from ortbundle._app.ort import consumers, diagnosis, patches, trials
 
 _CUDNN_CHECKS = {
     8: ("OpsInfer", "OpsTrain", "CnnInfer", "CnnTrain", "AdvInfer", "AdvTrain"),
@@ -37,6 +37,7 @@ def run(bundle: Libraries, folder: str) -> int:
     # An older probe does not repeat this, which is how `verify` knows that it was ignored.
     answer: dict[str, Any] = {"given": request.get("given")}
     bundle.manifest.settings["on-cpu-fallback"] = "silent"
+    app = bundle
 
     def step(name: str, work: Callable[[], object]) -> None:
         _write_answer(folder, {**answer, "step": name})
@@ -49,19 +50,24 @@ def run(bundle: Libraries, folder: str) -> int:
         step("pack", lambda: packs.force_pack(request.get("pack", "")))
         bundle = libraries.current or bundle
     bundle.probing, others = True, bundle.manifest.other_providers
-    if bundle.manifest.target.cuda is None:
+    has_provider = bundle.manifest.target.cuda is not None
+    has_cuda = has_provider or any(row.cuda for row in bundle.manifest.consumers)
+    if not has_provider:
         if "errors" not in answer:
             step("alone", lambda: _run_on_cpu(request["models"][0]))
-        if not (others or bundle.explain_no_pack):
+        if not (others or packs):
             step("compute", lambda: _compare_models(request, folder, CPU))
     else:
         step("machine", lambda: _check_machine(bundle, request["stand_in"]))
+    if has_cuda:
         step("libraries", lambda: _load_libraries(bundle))
-    if bundle.manifest.target.cuda is not None and not bundle.bad_files:
-        step("names", lambda: {name: _open_by_name(name) for name in request["names"]})
+    if has_cuda and not bundle.bad_files:
         step("imports", lambda: [importlib.import_module(n).__name__ for n in request["imports"]])
+        step("names", lambda: {name: _open_by_name(name) for name in request["names"]})
+        step("unguarded", lambda: _list_unguarded(bundle))
         step("cudnn", lambda: _check_cudnn(bundle))
         step("nvrtc", lambda: _check_nvrtc(bundle))
+    if has_provider and not bundle.bad_files:
         step("provider", lambda: _try_cuda(request["models"][0], answer.get("machine") is None))
         if answer.get("machine") is None and answer.get("provider", {}).get("on_gpu"):
             step("compute", lambda: _compare_models(request, folder, CUDA))
@@ -71,9 +77,13 @@ def run(bundle: Libraries, folder: str) -> int:
         if usable and answer.get("machine", True):
             answer["computed_by"] = usable[0]["title"]
             step("compute", lambda: _compare_models(request, folder, usable[0]["name"]))
-    if patches.is_needed(bundle) and "errors" not in answer and not bundle.bad_files:
+    if (
+        patches.is_needed(bundle.for_onnxruntime)
+        and "errors" not in answer
+        and not bundle.bad_files
+    ):
         step("renamed", lambda: _find_renamed(request["models"][0]))
-    step("outside", lambda: _list_loaded_from_outside(bundle))
+    step("outside", lambda: _list_loaded_from_outside(bundle, app))
     _write_answer(folder, {**answer, "step": None})
     return 0
 
@@ -113,6 +123,11 @@ def _open_by_name(name: str) -> str | None:
     return None
 
 
+def _list_unguarded(bundle: Libraries) -> list[str]:
+    rows = (row for row in bundle.manifest.consumers if row.device_module)
+    return [row.title for row in rows if row.package not in consumers.guarded]
+
+
 def _load_vendored(bundle: Libraries, is_wanted: Callable[[str], object]) -> ctypes.CDLL | None:
     for path in bundle.manifest.load_order:
         if is_wanted(path.rpartition("/")[2]):
@@ -125,7 +140,7 @@ def _check_cudnn(bundle: Libraries) -> dict[str, int] | None:
     cudnn = _load_vendored(bundle, process.is_main_cudnn)
     if cudnn is None:
         return None
-    parts = _CUDNN_CHECKS[8 if bundle.manifest.target.cudnn == 8 else 9]
+    parts = _CUDNN_CHECKS[8 if cudnn._name.endswith((".so.8", "_8.dll")) else 9]
     # Asked for a part that was left out, cuDNN would end the process.
     absent = " ".join(entry.name.replace("_", "") for entry in bundle.manifest.left_out)
     present = (part for part in parts if f"cudnn{part.lower()}" not in absent)
@@ -201,7 +216,9 @@ def _find_renamed(model: str) -> list[str]:
     return patches.find_renamed(ort.InferenceSession(model, providers=[CPU]))
 
 
-def _list_loaded_from_outside(bundle: Libraries) -> list[str]:
+def _list_loaded_from_outside(bundle: Libraries, app: Libraries) -> list[str]:
     of_providers = (path for provider in bundle.manifest.providers for path in provider.files)
     loaded = process.list_cuda_libraries((*bundle.manifest.load_order, *of_providers))
-    return [path for path in loaded if not process.is_inside(path, bundle.root)]
+    # A package of the app may bring a library of its own, as CTranslate2 does cuDNN's main one.
+    roots = [bundle.root, app.root] if app.manifest.consumers else [bundle.root]
+    return [path for path in loaded if not any(process.is_inside(path, root) for root in roots)]

@@ -10,7 +10,7 @@ from ortbundle._app.boot.libraries import Libraries
 from ortbundle._app.common import driver, host, process
 from ortbundle._app.common.integrity import BadFile
 from ortbundle._app.common.problem import Problem
-from ortbundle._app.ort import diagnosis, fallback, trials
+from ortbundle._app.ort import consumers, diagnosis, fallback, trials
 
 
 def make_report() -> dict[str, Any]:
@@ -18,10 +18,12 @@ def make_report() -> dict[str, Any]:
     bundle = packs.predict_libraries() if packs and not packs.app.bad_files else libraries.current
     # The result is not stored in the bundle, as the app may still fetch a missing file.
     bad_files = bundle.check(bundle.manifest.files) | bundle.bad_files if bundle else {}
-    providers = _check_providers(bundle) if bundle else {}
+    providers = _check_providers(bundle.for_onnxruntime) if bundle else {}
+    users = _check_consumers(bundle, packs.app if packs else bundle) if bundle else {}
     problem = (
         _find_problem(bundle, bad_files, providers) if bundle else diagnosis.check_machine(None)
     )
+    problem = problem or next(filter(None, users.values()), None)
     return {
         "schema": 1,
         "ortbundle": __version__,
@@ -31,6 +33,7 @@ def make_report() -> dict[str, Any]:
         "bundle": bundle and {"folder": bundle.root, **bundle.manifest.target._asdict()},
         **driver.to_json(driver.query()),
         "providers": [{"title": t, "problem": p and p._asdict()} for t, p in providers.items()],
+        "consumers": [{"title": t, "problem": p and p._asdict()} for t, p in users.items()],
         "libraries": _list_libraries(bundle, bad_files),
         "problem": problem and problem._asdict(),
         **({"pack": packs.to_json()} if packs else {}),
@@ -66,6 +69,12 @@ def _check_providers(bundle: Libraries) -> dict[str, Problem | None]:
         row.title: trials.check_without_loading(bundle, row) or bundle.tried_providers.get(row)
         for row in rows
     }
+
+
+def _check_consumers(bundle: Libraries, app: Libraries) -> dict[str, Problem | None]:
+    """Return the problem of each other user of CUDA. Only a pack may know of one, as of torch."""
+    rows = (*app.manifest.consumers, *bundle.manifest.consumers)
+    return {row.title: consumers.check_without_loading(bundle, row) for row in rows}
 
 
 def _list_libraries(
@@ -106,6 +115,7 @@ def format_report(report: dict[str, Any]) -> str:
         *driver.describe_machine(report),
         *(describe_pack(report["pack"]) if "pack" in report else ()),
         *_describe_providers(report),
+        *map(_describe_consumer, report["consumers"]),
         "libraries:",
     ]
     for row in report["libraries"]:
@@ -141,10 +151,16 @@ def _describe_providers(report: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _describe_consumer(row: dict[str, Any]) -> str:
+    state = row["problem"]["message"] if row["problem"] else "no problem was found"
+    return f"{row['title']} on the GPU: {state}"
+
+
 def _describe_target(report: dict[str, Any]) -> str:
     if _is_cpu_only(report):
         return "no CUDA"
     bundle, titles = report["bundle"], [row["title"] for row in report["providers"]]
+    titles += [f"{row['title']} on CUDA" for row in report["consumers"]]
     if bundle and bundle["cuda"]:
         versions = f"CUDA {bundle['cuda']}, cuDNN {bundle['cudnn']}"
         return ", ".join([versions, *(title for title in titles if title not in versions)])
@@ -155,7 +171,8 @@ def _is_cpu_only(report: dict[str, Any]) -> bool:
     """A folder whose packages have changed no longer says what it was built for."""
     has_cuda = report["bundle"] and report["bundle"]["cuda"]
     changed = report["problem"] and report["problem"]["code"] == "packages-changed"
-    return not (has_cuda or report["providers"] or "pack" in report or changed)
+    users = report["providers"] or report["consumers"]
+    return not (has_cuda or users or "pack" in report or changed)
 
 
 def _summarize(report: dict[str, Any]) -> str:

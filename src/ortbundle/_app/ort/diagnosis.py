@@ -39,25 +39,37 @@ def check_files(bundle: Libraries, bad_files: dict[str, BadFile] | None = None) 
 
 def check_supplied_libraries(bundle: Libraries) -> Problem | None:
     """Load by name the libraries that the end user has to install, and report any that fail."""
-    manifest, absent = bundle.manifest, []
+    manifest = bundle.manifest
     # Load the bundle's libraries first, since the end user's may link them.
     if manifest.supplied and not bundle.load():
         return check_files(bundle)
-    for name in (name for name in manifest.supplied if "*" not in name):
+    return check_libraries_by_name(manifest.supplied, manifest.target.cuda, manifest.target.cudnn)
+
+
+def check_libraries_by_name(
+    names: Sequence[str], cuda: int | None, cudnn: int | None
+) -> Problem | None:
+    absent = []
+    for name in (name for name in names if "*" not in name):
         try:
             host.load_by_name(name)
         except OSError:
             absent.append(name)
     if not absent:
         return None
-    cuda, cudnn = manifest.target.cuda, manifest.target.cudnn
+    needed = f"CUDA {cuda} and cuDNN {cudnn}" if cudnn else f"CUDA {cuda}"
     path = "PATH" if host.OS == "windows" else "LD_LIBRARY_PATH"
     return Problem(
         "library-missing",
         f"It needs {', '.join(absent)}, which it does not include and cannot load.",
-        f"Install NVIDIA's CUDA {cuda} and cuDNN {cudnn}, and put their libraries on {path}.",
+        f"Install NVIDIA's {needed}, and put {'their' if cudnn else 'its'} libraries on {path}.",
         {"libraries": absent, "cuda": cuda, "cudnn": cudnn},
     )
+
+
+def explain_not_in_pack(title: str) -> Problem:
+    message = f"The GPU libraries that it has for this computer do not serve {title}."
+    return Problem("pack-not-in-use", message, "Send this to the app's author.", {"package": title})
 
 
 def explain_changed_packages(bundle: Libraries) -> Problem:

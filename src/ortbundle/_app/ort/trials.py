@@ -21,7 +21,7 @@ def execution_providers() -> list[str]:
     before, not after. Where only the CPU is left, the setting `on-cpu-fallback` applies.
     """
     ort = importlib.import_module("onnxruntime")
-    bundle = libraries.current
+    bundle = libraries.current and libraries.current.for_onnxruntime
     if bundle and bundle.manifest.providers:
         name, problem = find_best_provider(ort, bundle)
         names = [name, *_list_working_fallbacks(bundle, name)] if name else [providers.CPU]

@@ -64,6 +64,9 @@ def _try_pack(packs: PackManager, folder: str) -> str:
     try:
         packs.force_pack(folder)
         ort = importlib.import_module("onnxruntime")
+        for row in libraries.current.manifest.consumers if libraries.current else ():
+            if os.path.isdir(os.path.join(folder, row.package)):
+                importlib.import_module(row.package)
     except Exception as error:
         return repr(error)
     if not libraries.activate() and libraries.current:

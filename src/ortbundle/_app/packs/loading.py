@@ -1,4 +1,4 @@
-"""Load an installed pack: its libraries, and its `onnxruntime` in place of the app's."""
+"""Load an installed pack: its libraries, and its packages in place of the app's."""
 
 import importlib
 import os
@@ -25,7 +25,14 @@ _KILLED_ON_WINDOWS, _KILLED = (1, 0xC000013A), (-1, -2, -9, -15)
 def open_pack(app: Libraries, folder: str) -> Libraries:
     """Return a pack's libraries, with the app's settings. Nothing is loaded."""
     found = manifest.read(host.lift_path_limit(folder, len(manifest.NAME)))
-    return Libraries(folder, found._replace(settings=app.manifest.settings, app=app.manifest.app))
+    pack = Libraries(folder, found._replace(settings=app.manifest.settings, app=app.manifest.app))
+    if not has_package(folder, "onnxruntime"):
+        pack.for_onnxruntime = app.for_onnxruntime
+    return pack
+
+
+def has_package(folder: str, name: str) -> bool:
+    return os.path.isdir(os.path.join(host.lift_path_limit(folder, _ROOM_FOR_MODULES), name))
 
 
 def try_in_child(folder: str) -> str | None:
@@ -44,13 +51,20 @@ def try_in_child(folder: str) -> str | None:
     return cause or ""
 
 
-def import_from(folder: str, module: ModuleType) -> None:
+def import_from(pack: Libraries, module: ModuleType) -> None:
     """Run the pack's package in `module`, which other threads may be waiting for already."""
-    package = os.path.join(host.lift_path_limit(folder, _ROOM_FOR_MODULES), "onnxruntime")
+    folder = pack.root
+    if host.OS == "windows" and module.__name__ == "onnxruntime":
+        from ortbundle._app.boot import windows
+
+        windows.load_onnxruntime_by_short_path(folder)
+    if module.__name__ in pack.manifest.activate_before:
+        pack.load()
+    package = os.path.join(host.lift_path_limit(folder, _ROOM_FOR_MODULES), module.__name__)
     source = os.path.join(package, "__init__.py")
     loader, spec = SourceFileLoader(module.__name__, source), module.__spec__
     assert spec is not None
-    names, fields = dict(vars(module)), dict(vars(spec))
+    names, fields, prefix = dict(vars(module)), dict(vars(spec)), f"{module.__name__}."
     spec.loader, spec.origin, spec.submodule_search_locations = loader, source, [package]
     vars(module).update(__loader__=loader, __file__=source, __path__=[package])
     try:
@@ -60,7 +74,7 @@ def import_from(folder: str, module: ModuleType) -> None:
         vars(module).update(names)
         vars(spec).update(fields)
         # The extension stays if it has loaded, since pybind11 refuses its types a second time.
-        for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
+        for name in [name for name in sys.modules if name.startswith(prefix)]:
             if name != _EXTENSION:
                 del sys.modules[name]
         raise

@@ -1,4 +1,4 @@
-"""Choose, install and load an app's GPU pack. The first import of `onnxruntime` chooses it."""
+"""Choose, install and load an app's GPU pack. The first import of a user of CUDA chooses it."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ortbundle._app import startup
-from ortbundle._app.boot import libraries, output, program
+from ortbundle._app.boot import forks, libraries, output, program
 from ortbundle._app.boot.imports import ImportWatcher
 from ortbundle._app.boot.libraries import Libraries
 from ortbundle._app.common import choice, host, store
@@ -32,17 +32,23 @@ class Packs:
         self._in_use: Pack | None = None
         #: What went wrong when this process tried to install or load a pack.
         self._problem: Problem | None = None
-        #: The spec's own runtime hooks run before ours, and may have imported the package.
-        self._is_too_late = self.has_chosen = "onnxruntime" in sys.modules
+        replaced = {name for pack in self.all for name in pack.packages}
+        users = {"onnxruntime", *replaced, *(row.package for row in app.manifest.consumers)}
+        #: The spec's own runtime hooks run before ours, and may have imported such a package.
+        self._is_too_late = self.has_chosen = not replaced.isdisjoint(sys.modules)
+        if "onnxruntime" not in replaced:
+            # No pack would give ONNX Runtime a GPU, so its sessions are not told to install one.
+            app.for_onnxruntime = Libraries(app.root, app.manifest)
         app.explain_no_pack = self.explain_no_pack
         if modules := {module for pack in self.all for module in pack.modules}:
             sys.meta_path.insert(0, loading.PlugInFinder(modules))
         self._watcher = ImportWatcher()
         for module in modules:
             self._watcher.around(module, startup.import_plug_in)
-        self._watcher.around("onnxruntime", self._import_onnxruntime)
-        if self._is_too_late:
-            startup.patch_onnxruntime(sys.modules["onnxruntime"], app)
+        for package in users:
+            self._watcher.around(package, self._import_package)
+        if "onnxruntime" in sys.modules:
+            startup.patch_onnxruntime(sys.modules["onnxruntime"], app.for_onnxruntime)
 
     @property
     def user_places(self) -> list[str]:
@@ -84,12 +90,14 @@ class Packs:
 
     def choose(self, may_install: bool = True) -> Libraries | None:
         """Use the best available pack, and return its libraries. Only the first call chooses."""
-        if not self.has_chosen:
-            self.has_chosen = True
-            try:
-                self._choose(may_install)
-            except Exception as error:
-                self._report_problem(problems.explain_unexpected(error))
+        # Two threads may each be importing a user of CUDA.
+        with forks.lock:
+            if not self.has_chosen:
+                self.has_chosen = True
+                try:
+                    self._choose(may_install)
+                except Exception as error:
+                    self._report_problem(problems.explain_unexpected(error))
         return libraries.current if self._in_use else None
 
     def _choose(self, may_install: bool) -> None:
@@ -199,30 +207,25 @@ class Packs:
         else:
             fallback.warn_once(problem)
 
-    def _import_onnxruntime(
-        self, module: ModuleType, execute: Callable[[ModuleType], None]
-    ) -> None:
+    def _import_package(self, module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
+        """Choose the pack, and take the package from there if the pack has it."""
         self.choose()
-        bundle = libraries.current or self.app
-        if bundle is not self.app:
+        bundle, name = libraries.current or self.app, module.__name__
+        is_in_pack = bundle is not self.app and loading.has_package(bundle.root, name)
+        if is_in_pack:
             try:
                 with bundle.guard():
-                    if host.OS == "windows":
-                        from ortbundle._app.boot import windows
-
-                        windows.load_onnxruntime_by_short_path(bundle.root)
-                    if "onnxruntime" in bundle.manifest.activate_before:
-                        bundle.load()
-                    loading.import_from(bundle.root, module)
+                    loading.import_from(bundle, module)
             except Exception as error:
                 if self._in_use is None:
                     raise
-                pack, self._in_use = self._in_use, None
+                pack, self._in_use, is_in_pack = self._in_use, None, False
                 bundle = libraries.current = self.app
                 self._set_aside(pack, repr(error))
-        if bundle is self.app:
+        if not is_in_pack:
             execute(module)
-        startup.patch_onnxruntime(module, bundle)
+        if name == "onnxruntime":
+            startup.patch_onnxruntime(module, bundle.for_onnxruntime)
 
     def explain_no_pack(self) -> Problem:
         """Say why this process has no pack."""
@@ -230,6 +233,8 @@ class Packs:
             return diagnosis.explain_turned_off()
         if self._problem:
             return self._problem
+        if self._in_use:
+            return diagnosis.explain_not_in_pack("ONNX Runtime")
         if (pack := self.find_wanted()) is None:
             return problems.explain_unserved(self.all, self.machine)
         if (cause := self.get_set_aside_cause(pack)) is not None:

@@ -1,7 +1,7 @@
 """What the pipeline asks of a collector: which files the app has, and in which layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +50,10 @@ class Collector(ABC):
     def known_settings(self) -> Sequence[Settings]:
         """Return the settings that can be checked against the environment before `collect`."""
         return ()
+
+    def guess_packages(self) -> Collection[str] | None:
+        """Return the installed packages that the app seems to have, or None if it has them all."""
+        return None
 
     @abstractmethod
     def collect(self, early_plans: EarlyPlans, build_app: Callable[[App], None]) -> None:

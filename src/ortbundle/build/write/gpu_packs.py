@@ -1,6 +1,7 @@
 """Describe a planned GPU pack for the app's manifest: its archives, and their members."""
 
 import hashlib
+import itertools
 import json
 import re
 import zlib
@@ -64,14 +65,16 @@ class PackDescription(NamedTuple):
 def outline_pack(plan: PackPlan, identity: str) -> Pack:
     """Return what is known before any file is read, which is enough to choose among packs."""
     cudnn = nvidia.find_cudnn_version(plan.files)
-    others, cuda = [row for row in plan.providers if row.files], plan.stack.cuda
-    release = next(file.version for file in plan.package if file.path.startswith("onnxruntime/"))
-    parts = [f"ONNX Runtime {release}".strip()]
+    others, cuda = [row for row in plan.providers if row.files], plan.cuda
+    runtime = (file for file in plan.package if file.path.startswith("onnxruntime/"))
+    parts = [f"ONNX Runtime {file.version}".strip() for file in itertools.islice(runtime, 1)]
     parts += [f"CUDA {cuda}"] if cuda else []
     parts += (
         [f"cuDNN {format_version(ort.parse_release(cudnn))}"] if ort.parse_release(cudnn) else []
     )
     title = ", ".join([*parts, *(row.title for row in others)])
+    if users := " and ".join(row.title for row in plan.consumers):
+        title += f", also for {users}" if plan.stack.cuda else f" for {users}"
     modules = tuple(row.module for row in others if row.module)
     # A pack with CUDA is chosen only for CUDA's GPUs, even if a small provider in it serves more.
     if cuda:
@@ -121,6 +124,8 @@ def _remove_app_details(manifest: bytes) -> bytes:
     """Keep a pack's id the same for every version of the app, and of ortbundle."""
     fields = json.loads(manifest) | {"settings": _FIXED_SETTINGS, "app": ""}
     del fields["imports"], fields["programs"], fields["site"], fields["product"]
+    if not fields["consumers"]:
+        del fields["consumers"]
     return (json.dumps(fields, indent=1) + "\n").encode()
 
 

@@ -105,5 +105,6 @@ def _make_manifest(plan: Plan, hashes: Mapping[PlannedFile, Hashes]) -> Manifest
         gpus=plan.requirements.gpus if plan.requirements else (),
         app=plan.settings.app,
         providers=plan.providers,
+        consumers=plan.consumers,
         **vars(plan.launch),
     )

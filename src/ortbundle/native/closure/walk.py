@@ -195,8 +195,9 @@ def _list_requests(process: Process, importer: _Importer, *, required: bool) -> 
         yield _Request(importer, Need(loader), True, required)
     for need in binary.needs:
         # A DLL loads without the DLLs that it delay-loads or forwards to.
-        linked = need.how == "linked" or ort.is_required_delay_load(importer.name, need.name)
-        yield _Request(importer, need, linked, required and linked)
+        is_optional = need.how in ("delay-loaded", "forwarded")
+        needed = not is_optional or ort.is_required_delay_load(importer.name, need.name)
+        yield _Request(importer, need, needed, required and needed)
     if process.scope.by_name:
         stack = _merge_stacks(_detect_stack(importer.name, binary), process.stack)
         for edge in ort.list_loaded_by_name(

@@ -15,7 +15,12 @@ _PRESET = next(iter(PRESETS))
 
 
 def describe(
-    target: Target, bundle: Requirements | None, packs: Sequence[Pack] = (), flag: str = "--gpu"
+    target: Target,
+    bundle: Requirements | None,
+    packs: Sequence[Pack] = (),
+    flag: str = "--gpu",
+    *,
+    has_consumers: bool = False,
 ) -> Iterator[str]:
     """Yield one line or none, for a self-contained bundle or for an app with GPU packs."""
     sms = {card: parse_gpu(card) for card in COMMON}
@@ -31,9 +36,10 @@ def describe(
     if not cards:
         return
     steps = [f"common cards not served: {', '.join(COMMON[card] for card in cards)}"]
-    if not packs:
+    if has_consumers or not packs:
         steps.append(f'name one, as in {flag} "{cards[0]}", to be told what to install')
-    extras = {card: suggest_extra_pack(wanted[card]) for card in cards}
+    # Another release of ONNX Runtime may be for a CUDA major that the other users cannot have.
+    extras = {card: "" if has_consumers else suggest_extra_pack(wanted[card]) for card in cards}
     # Prefer the preset, because a pack's own requirements are long.
     extra = extras[cards[0]] if packs else ""
     if _PRESET in extras.values():
@@ -49,6 +55,8 @@ def suggest_extra_pack(wanted: WantedGpus) -> str:
     """Return a value for `--gpu-pack-extra` that serves `wanted`, if there is one."""
     serving = [pins for _, pins in find_installable_releases(wanted)]
     minor = wanted.target.python[1]
-    if any({*pins} <= {*pack} for pins in serving for pack in expand_preset(_PRESET, minor)):
+    # The preset has a pack for each CUDA major.
+    preset = [] if wanted.cuda else list(expand_preset(_PRESET, minor))
+    if any({*pins} <= {*pack} for pins in serving for pack in preset):
         return _PRESET
     return f'"{" ".join(serving[0])}"' if serving else ""

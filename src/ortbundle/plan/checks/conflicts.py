@@ -40,15 +40,16 @@ def report_name_clash(
     )
 
 
-def report_not_vendored(absent: Mapping[str, tuple[str, str | None]]) -> Finding:
+def report_not_vendored(absent: Mapping[str, tuple[str, str | None]], has_cudnn: bool) -> Finding:
     """`absent` has the reason and the requirement for each name."""
     lines = tuple(f"{name} is {reason}" for name, (reason, _) in absent.items())
     wheels = sorted({requirement for _, requirement in absent.values() if requirement})
-    if any("cudnn" in wheel for wheel in wheels):
+    if has_cudnn and any("cudnn" in wheel for wheel in wheels):
         return diagnose(
             "two-cudnn-majors",
             "another package needs another cuDNN major, and the wheels of two cannot be installed",
-            "install a build of that package for ONNX Runtime's cuDNN; torch has 9 from 2.4",
+            "install a build of that package for ONNX Runtime's cuDNN; "
+            "torch has 9 from 2.4, and CTranslate2 from 4.5",
             lines,
             "unpack the other cuDNN somewhere, and name that folder with --from DIR",
         )

@@ -111,7 +111,7 @@ def _check_wheels(
     }
     for code, lines in causes.items():
         alternative: Remedy | str = ""
-        if code == "wrong-cuda-major" and gpus.is_empty and obtainable:
+        if code == "wrong-cuda-major" and gpus.is_empty and obtainable and not gpus.cuda:
             alternative = repair.switch_release(environment, obtainable[-1])
         own = "name its folder with --from DIR" if code == "no-wheel-known" else fix
         yield diagnose(code, messages[code], own, lines, alternative)

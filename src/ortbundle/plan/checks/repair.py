@@ -63,14 +63,16 @@ def install_gpu_wheel(environment: Environment, gpus: WantedGpus) -> Remedy:
     # Not every patch release of the CPU wheel has a GPU one.
     near = f"{CUDA.distribution}=={format_version(ort.parse_release(wheel.version))}.*"
     wanted, cuda = f"{gpu.name}=={gpu.version}" if gpu else near, ort.cuda_on_pypi(wheel.version)
+    if gpus.cuda not in (None, cuda):
+        return upgrade_release(environment, gpus)
     remedy = switch_release(environment, cuda, wanted)
     return _adjust_for_gpus(remedy, environment, gpus, cuda, wheel.version)
 
 
 def upgrade_release(environment: Environment, gpus: WantedGpus) -> Remedy:
     """Install a current release, for the CUDA major of the installed wheels if possible."""
-    installed = list_installed_cuda(environment.sources)
-    cuda = max([12, *filter_installable_majors(installed, environment.target)])
+    preferred = [gpus.cuda] if gpus.cuda else list_installed_cuda(environment.sources)
+    cuda = max([12, *filter_installable_majors(preferred, environment.target)])
     remedy = switch_release(environment, cuda)
     return _adjust_for_gpus(remedy, environment, gpus, cuda, "")
 
@@ -123,6 +125,15 @@ def switch_release(environment: Environment, cuda: int, wanted: str = "") -> Rem
         *_list_missing_wheels(names, stack, environment.sources),
     ]
     return Remedy((*uninstall, *(wheel.name for wheel in clashing)), tuple(install))
+
+
+def install_libraries(environment: Environment, needs: Iterable[tuple[list[str], Stack]]) -> Remedy:
+    """Install the wheels of the absent ones among these libraries, each list for its own stack."""
+    sources = environment.sources
+    wanted = {w for names, stack in needs for w in _list_missing_wheels(names, stack, sources)}
+    installed = filter(None, (sources.wheel(Requirement(text).name) for text in wanted))
+    damaged = {wheel.name for wheel in installed if _has_lost_files(wheel)}
+    return Remedy(tuple(sorted(damaged)), tuple(sorted(wanted)))
 
 
 def find_incompatible_numpy(environment: Environment) -> Wheel | None:

@@ -28,6 +28,8 @@ class WantedGpus:
     #: The compute capabilities in order, each with all that the user has called it.
     titles: Mapping[int, str] = field(default_factory=dict)
     driver: str = ""
+    #: The CUDA major of the app's other users of CUDA. A fix offers no release for another.
+    cuda: int | None = None
 
     @classmethod
     def parse(cls, target: Target, gpus: Sequence[str], min_driver: str = "") -> "WantedGpus":
@@ -109,7 +111,7 @@ def find_installable_releases(wanted: WantedGpus) -> list[PinnedRelease]:
 def _find_releases(wanted: WantedGpus) -> Iterator[PinnedRelease]:
     """Yield each known release that serves `wanted`, the newest first."""
     os = wanted.target.os
-    for release in catalog.RELEASES:
+    for release in (each for each in catalog.RELEASES if wanted.cuda in (None, each.cuda)):
         cuda, kernels, pins = release.cuda, list_release_kernels(release, os), release.requirements
         if wanted.are_served_by(cuda, compute_support(kernels, cuda, release.cudnn, os)):
             yield release, pins
@@ -142,7 +144,7 @@ def _suggest_fix(requirements: Requirements, wanted: WantedGpus) -> Remedy | str
     verdict = f"no release of onnxruntime-gpu that ortbundle knows ({versions}) serves"
     if len(wanted.titles) > 1 and all(any(_find_releases(gpu)) for gpu in wanted.split()):
         return f"{verdict} all of these at once; make one build for old GPUs and one for new"
-    system = wanted.target.os.title()
+    system = wanted.target.os.title() + (f" with CUDA {wanted.cuda}" if wanted.cuda else "")
     return f"{verdict} this on {system}; ask for less, or build ONNX Runtime yourself"
 
 

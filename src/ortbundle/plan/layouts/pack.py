@@ -1,13 +1,21 @@
-"""A GPU pack: the wheels' layout, with the whole packages of ONNX Runtime and its plug-ins."""
+"""A GPU pack: the wheels' layout, with the whole of each package whose GPU build differs."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
+from ortbundle.catalog import consumers
+from ortbundle.env.contents import Contents
 from ortbundle.env.environment import Environment
-from ortbundle.env.source import list_files
+from ortbundle.env.source import Wheel, list_files
 from ortbundle.plan import msvc
 from ortbundle.plan.layouts.base import Layout
 from ortbundle.plan.model import Launch, Plan, PlannedFile
 from ortbundle.plan.vendoring import plan_file
+
+#: The files of a wheel that no import needs. torch has thousands of headers.
+_NOT_IMPORTED = re.compile(r"[^/]+|[^/]+\.dist-info/.*|.*/include/.*|.*\.(a|lib|pyi|cmake)")
 
 
 class PackLayout(Layout):
@@ -20,12 +28,19 @@ class PackLayout(Layout):
 
     def list_package_files(self, plan: Plan) -> tuple[PlannedFile, ...]:
         """Return the files of the Python packages that the plan does not have already."""
-        assert self._package is not None
-        wheel, left_out = self._wheel, {entry.name for entry in plan.left_out}
+        places: dict[str, tuple[Path, Wheel | None]] = {}
+        has_provider = plan.stack.cuda or any(provider.files for provider in plan.providers)
+        if has_provider and (package := self._package):
+            paths = (path for path in list_files(package) if path.parent.name != "__pycache__")
+            places |= {p.relative_to(package.parent).as_posix(): (p, self._wheel) for p in paths}
+        for wheel in _find_differing_wheels(plan):
+            needed = (place for place in Contents(wheel).rows if not _NOT_IMPORTED.fullmatch(place))
+            places |= {place: (wheel.root / place, wheel) for place in needed}
+        left_out = {entry.name for entry in plan.left_out}
         places = {
-            path.relative_to(self._package.parent).as_posix(): (path, wheel)
-            for path in list_files(self._package)
-            if path.parent.name != "__pycache__" and path.name not in left_out and path.is_file()
+            place: (path, wheel)
+            for place, (path, wheel) in places.items()
+            if path.name not in left_out and path.is_file()
         }
         modules = {provider.module for provider in plan.providers}
         for plug_in in (plug_in for plug_in in self._plug_ins if plug_in.module in modules):
@@ -49,3 +64,11 @@ class PackLayout(Layout):
             # The top of a pack is on no search path.
             links=tuple(link for link in plan.links if "/" in link.path),
         )
+
+
+def _find_differing_wheels(plan: Plan) -> Iterator[Wheel]:
+    rows = (consumers.find_by_package(user.package) for user in plan.consumers)
+    folders = tuple(f"{row.package}/" for row in rows if row and row.differs)
+    for wheel in plan.sources.wheels if folders else ():
+        if any(str(file.relative).startswith(folders) for file in wheel.libraries):
+            yield wheel

@@ -21,6 +21,7 @@ from ortbundle.build.collect.pyinstaller import (
 from ortbundle.build.collect.pyinstaller.graph import Graph
 from ortbundle.build.collect.pyinstaller.hook import MANAGED
 from ortbundle.build.collect.pyinstaller.internals import Config, Entry
+from ortbundle.build.collect.pyinstaller.likely_imports import guess_packages
 from ortbundle.build.collect.pyinstaller.patches import AnalysisResult, PendingOutput
 from ortbundle.build.collect.pyinstaller.script_imports import find_imports, merge_by_script_name
 from ortbundle.build.collect.pyinstaller.source import Source
@@ -89,6 +90,9 @@ class PyInstallerCollector(Collector):
 
     def known_settings(self) -> list[Settings]:
         return [] if self._source.computes_settings else self._source.read_literal_settings()
+
+    def guess_packages(self) -> set[str]:
+        return guess_packages(self._source, self.environment.sources)
 
     def collect(self, early_plans: EarlyPlans, build_app: Callable[[App], None]) -> None:
         self._early_plans, self._build_app, source = early_plans, build_app, self._source

@@ -57,6 +57,15 @@ class Spec:
     def makes_a_folder(self) -> bool:
         return any(_is_call_of(node, "COLLECT") for node in ast.walk(self.tree))
 
+    def list_scripts(self) -> list[str]:
+        """Return the Python files that it names in so many words."""
+        return [text for text in map(_get_string, ast.walk(self.tree)) if text.endswith(".py")]
+
+    def list_names(self, keyword: str) -> list[str]:
+        """Return the strings that are written in an argument such as `excludes`."""
+        given = (n for n in ast.walk(self.tree) if isinstance(n, ast.keyword) and n.arg == keyword)
+        return [text for node in given for text in map(_get_string, ast.walk(node)) if text]
+
     def find_hidden_paths(self) -> list[str]:
         """Return the strings that may be the path of a hidden file or folder."""
         texts = map(_get_string, ast.walk(self.tree))
