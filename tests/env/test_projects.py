@@ -69,12 +69,48 @@ def test_a_lock_that_is_out_of_date_is_refused(app, kind, now):
     assert ("fix: uv lock" in refusal) == (kind == "uv.lock") and read_tree(app.root) == before
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_files_that_were_saved_on_windows_give_the_same_result(app, kind):
+    app.publish("one")
+    app.project(["one"])
+    lock(app, kind)
+    key = app.resolve().key
+    for path in app.root.iterdir():
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert app.resolve().key == key
+
+
 def test_a_lock_for_other_systems_or_pythons_is_refused(app):
     app.project([], "[tool.uv]\nenvironments = [\"sys_platform == 'linux'\"]")
     app.uv("lock")
     assert app.installed() == {}
     assert "uv.lock has nothing for Python 3.12 on Windows" in app.refusal(WINDOWS)
     assert "it is for Python >=3.10" in app.refusal(Target("linux", "x86_64", (3, 9)))
+
+
+def test_a_lock_for_a_python_that_this_machine_lacks_is_used_and_checked(app):
+    app.publish("one")
+    app.publish("two")
+    app.project(["one"])
+    app.uv("lock")
+    app.publish("one", "2")
+    for path in (app.source, app.root / "uv.lock"):
+        path.write_text(path.read_text().replace(">=3.10", ">=3.30"))
+    future = Target("windows", "x86_64", (3, 30))
+    assert app.installed(future) == {"one": "1"}
+    app.source.write_text(app.source.read_text().replace('"one"', '"one", "two"'))
+    assert "uv.lock is out of date" in app.refusal(future)
+
+
+def test_the_files_that_setuptools_would_read_need_no_build(app):
+    app.publish("one")
+    app.write("needs/base.txt", "one  # a comment\nortbundle\n")
+    app.write(
+        "pyproject.toml",
+        "[project]\nname = 'app'\nversion = '1'\ndynamic = ['dependencies']\n"
+        "[tool.setuptools.dynamic]\ndependencies = { file = 'needs/base.txt' }",
+    )
+    assert app.installed() == {"one": "1"}
 
 
 def test_a_file_that_differs_from_its_locked_hash_is_refused(app, monkeypatch):
@@ -244,6 +280,16 @@ def test_a_package_with_wheels_only_for_other_systems_is_not_built(app, kind):
     refusal = app.refusal(WINDOWS)
     assert "error[dependency-unavailable]" in refusal and "fast" in refusal
     assert not app.has_installed
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_package_with_wheels_only_for_older_pythons_is_not_built(app, locked):
+    app.publish_source("fast")
+    app.publish("fast", tag="cp38-cp38-win_amd64")
+    app.project(["fast==1"])
+    if locked:
+        app.uv("lock")
+    assert "fast" in app.refusal(WINDOWS) and not app.has_installed
 
 
 def test_an_older_wheel_is_preferred_to_compiling_the_newest_release(app):

@@ -7,6 +7,7 @@ import pytest
 from ortbundle.build.collect.portable.dependencies import install_dependencies
 from ortbundle.config.settings import Settings
 from ortbundle.env import installer
+from ortbundle.env.target import Target
 from ortbundle.plan.planner import make_plan
 from support import elf, uv_projects
 from support.resolving import ON_LINUX, ON_WINDOWS, WINDOWS, App, list_versions, read_notes
@@ -67,3 +68,17 @@ def test_a_pack_gets_the_wheels_of_the_target(app, tmp_path):
     assert "win_amd64" in (tmp_path / "pack/fast.py").read_text()
     urls = installer.resolve_urls(["fast==1"], environment, app.root)
     assert ON_WINDOWS in urls and ON_LINUX not in urls
+
+
+@pytest.mark.wheels
+def test_the_real_wheels_for_windows_are_completed_from_any_machine(tmp_path):
+    (tmp_path / "requirements.txt").write_text("onnxruntime-gpu==1.26.0\nfaster-whisper\n")
+    (script := tmp_path / "app.py").write_text("")
+    target = Target("windows", "x86_64", (3, 11))
+    resolved = install_dependencies(
+        script, target, Settings(), tmp_path / "work", print, glibc_is_named=False
+    )
+    places = {file.place for file in resolved.list_files()}
+    assert {"nvidia/cudnn/bin/cudnn64_9.dll", "nvidia/cublas/bin/cublas64_12.dll"} <= places
+    assert [wheel.name for wheel in resolved.environment.onnxruntime_wheels] == ["onnxruntime-gpu"]
+    assert "colorama" in list_versions(resolved)

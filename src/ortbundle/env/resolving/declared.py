@@ -86,7 +86,7 @@ class _FileEditor(Installer):
 def read_declared(source: Path, target: Target, scratch: Path, *, cuda: bool) -> Declared:
     """`scratch` takes the files that are written for uv."""
     if source.suffix == ".toml":
-        return _read_project(source)
+        return _read_project(source, scratch)
     if (metadata := read_inline_metadata(source)) is not None:
         return _read_inline_metadata(source, metadata, scratch)
     if (file := source.with_name("requirements.txt")).is_file():
@@ -109,9 +109,19 @@ def list_project_requirements(pyproject: Path) -> list[Requirement]:
     project = get_table(document, "project")
     if "dependencies" not in get_list(project, "dynamic"):
         return parse_requirement_list(get_list(project, "dependencies"))
-    setuptools = get_table(document, "tool", "setuptools", "dynamic", "dependencies")
-    names = get_list(setuptools, "file") or ["requirements.txt"]
-    return _parse_lines(read_requirement_lines(pyproject.parent / str(name) for name in names))
+    files = _list_setuptools_files(pyproject) or [pyproject.with_name("requirements.txt")]
+    return _parse_lines(read_requirement_lines(files))
+
+
+def _list_setuptools_files(pyproject: Path) -> list[Path]:
+    table = get_table(read_toml(pyproject), "tool", "setuptools", "dynamic", "dependencies")
+    return [pyproject.parent / str(name) for name in get_list(table, "file")]
+
+
+def _has_uv_sources(folder: Path) -> bool:
+    """A workspace above the project may have them too."""
+    files = filter(Path.is_file, (each / "pyproject.toml" for each in (folder, *folder.parents)))
+    return any(get_table(read_toml(file), "tool", "uv", "sources") for file in files)
 
 
 def expand_cuda_extras(listed: Iterable[Requirement], target: Target) -> list[str]:
@@ -130,13 +140,17 @@ def write_lines(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def _read_project(pyproject: Path) -> Declared:
+def _read_project(pyproject: Path, scratch: Path) -> Declared:
     project = get_table(read_toml(pyproject, required=True), "project")
     is_dynamic = "dependencies" in get_list(project, "dynamic")
+    for_uv, files = pyproject, _list_setuptools_files(pyproject) if is_dynamic else []
+    # Asking setuptools for the content of these files would cost seconds at every build.
+    if files and all(map(Path.is_file, files)) and not _has_uv_sources(pyproject.parent):
+        for_uv = write_lines(scratch / "dynamic.txt", read_requirement_lines(files))
     return Declared(
         source=pyproject,
         title="the dependencies of pyproject.toml",
-        input=pyproject,
+        input=for_uv,
         folder=pyproject.parent,
         listed=list_project_requirements(pyproject),
         lock=_find_lock(pyproject.parent),

@@ -33,22 +33,22 @@ def read_lock(lock: Path, solver: Solver, target: Target) -> list[Package]:
     if lock.name == "pylock.toml":
         # Such a lock does not say who needs what, and often has the development groups too.
         return _keep_needed(_read_pylock(lock, solver.declared, target), lock, solver, target)
-    packages = _read_uv_lock(lock, solver.declared, target, solver.scratch)
-    # uv checks its lock against the dynamic dependencies that it has cached, which may be old.
-    if solver.declared.dynamic_name:
-        return _keep_needed(packages, lock, solver, target)
-    return packages
-
-
-def _read_uv_lock(lock: Path, declared: Declared, target: Target, scratch: Path) -> list[Package]:
-    text = read_text(lock)
-    # The rest of a large lock takes a third of a second to parse.
+    declared, text = solver.declared, read_text(lock)
+    # The rest of a large lock is slow to parse.
     header = parse_toml(text.partition("\n[[package]]")[0], lock)
+    _check_target(header, header.get("supported-markers", ()), lock, declared, target)
     # uv would look for it on the index while finding out that the lock is out of date.
     if any(entry.name == "ortbundle" for entry in declared.listed) and '"ortbundle"' not in text:
         raise _refuse_outdated(lock, declared, ["it does not have ortbundle"])
+    if _can_uv_check(header, lock, declared):
+        return _export(lock, text, solver, target, "--locked", "--python", sys.executable)
+    return _keep_needed(_export(lock, text, solver, target, "--frozen"), lock, solver, target)
 
-    options = ["--locked", "--format=pylock.toml", *_choose_interpreter(header, lock, declared)]
+
+def _export(lock: Path, text: str, solver: Solver, target: Target, *mode: str) -> list[Package]:
+    """Return what a lock of uv has for the app, without the build's tools."""
+    declared, scratch = solver.declared, solver.scratch
+    options = [*mode, "--format=pylock.toml"]
     if declared.is_project:
         options += ["--no-default-groups", "--no-emit-project"]
     else:
@@ -66,7 +66,6 @@ def _read_uv_lock(lock: Path, declared: Declared, target: Target, scratch: Path)
         return read_packages(parse_toml(output, "the output of uv"), scratch, target)
 
     packages = export(*BUILD_TOOLS)
-    _check_target(header, header.get("supported-markers", ()), lock, declared, target)
     if not _CUDA_EXTRA_EDGE.search(text):
         return packages
     names = {package.name for package in packages} | _list_for_cuda_extras(parse_toml(text, lock))
@@ -107,15 +106,14 @@ def _pin(package: Package, target: Target) -> str:
     return f"{package.name}=={package.version}"
 
 
-def _choose_interpreter(header: Table, lock: Path, declared: Declared) -> list[str]:
-    """uv checks a lock only with a Python that the project allows. If not ours, it finds one."""
+def _can_uv_check(header: Table, lock: Path, declared: Declared) -> bool:
+    """uv needs a Python that the project allows, and trusts its cache for dynamic dependencies."""
     if declared.is_project:
         stated = get_table(read_toml(declared.source), "project")
     else:
         stated = read_inline_metadata(declared.source) or {}
     allowed = parse_requires_python(header, lock) & parse_requires_python(stated, declared.source)
-    is_allowed = allowed.contains(format_version(sys.version_info[:3]))
-    return ["--python", sys.executable] if is_allowed else []
+    return allowed.contains(format_version(sys.version_info[:3])) and not declared.dynamic_name
 
 
 def _list_for_cuda_extras(lock: Table) -> set[str]:
@@ -143,7 +141,8 @@ def _check_target(
 ) -> None:
     required = parse_requires_python(header, lock)
     if not allows_python(required, target.python):
-        cause, fix = f"it is for Python {required}", "choose such a version with --python"
+        cause = f"it is for Python {required}"
+        fix = f"choose such a version with --python, or widen requires-python\n{declared.relock}"
     elif environments and not any(marker_holds(marker, target) for marker in environments):
         cause = f"it is only for: {'; '.join(environments)}"
         fix = (

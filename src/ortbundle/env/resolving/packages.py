@@ -59,12 +59,15 @@ class Package:
         return [(_parse_tags(name), file) for name, file in named if name.endswith(".whl")]
 
     @property
+    def has_compiled_wheels(self) -> bool:
+        return any(tag.platform != "any" for tags, _ in self.wheels for tag in tags)
+
+    @property
     def can_be_built(self) -> bool:
         """Whether it has a source, and no wheel shows that the source has to be compiled."""
-        platforms = {tag.platform for tags, _ in self.wheels for tag in tags}
         is_source_archive = "archive" in self.table and not self.wheels
         has_source = is_source_archive or "sdist" in self.table or "vcs" in self.table
-        return has_source and platforms <= {"any"}
+        return has_source and not self.has_compiled_wheels
 
     @property
     def file(self) -> Table:

@@ -36,6 +36,7 @@ from ortbundle.env.resolving.packages import Package, describe_target, get_addre
 from ortbundle.env.resolving.selection import Selection, report_no_wheel, select
 from ortbundle.env.resolving.site import InstalledFile, Site
 from ortbundle.env.resolving.solver import Solution, Solver
+from ortbundle.env.resolving.uv import NoSolution
 from ortbundle.env.target import DEFAULT_GLIBC, Target
 
 #: Given an environment, returns requirements for the wheels that its binaries need and it lacks.
@@ -43,6 +44,7 @@ FindMissing = Callable[[Environment], Sequence[str]]
 
 #: What an added wheel needs shows only once it is there.
 _MAX_ROUNDS = 4
+_COMPILED = "its source is not pure Python, and what this machine compiles does not ship"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ def resolve(
         except InstallerFailed as error:
             message = f"the dependencies cannot be installed for {describe_target(target)}"
             fix = "correct the cause above; uv's own settings apply, such as its indexes"
+            if isinstance(error, NoSolution):
+                fix = "require releases that fit together and have wheels for that system"
             raise Fault(diagnose("dependency-unavailable", message, fix, error.args)) from None
 
 
@@ -186,13 +190,17 @@ class _Run:
             self.used.add(prefix.name)
         if site := Site.open(prefix):
             return site
-        self.progress(f"installing {len(selection.packages)} packages")
+        declared, target = self.declared, selection.target
+        # Without a lock, the solver has avoided these.
+        solver, locked = Solver(declared, self.scratch), selection.packages if declared.lock else ()
+        if compiled := [str(package) for package in locked if solver.is_compiled(package, target)]:
+            raise Fault(report_no_wheel(compiled, [_COMPILED], declared, target))
+        self.progress("installing the dependencies")
         indexes, variables = self.solution.look_up_indexes() if self.solution else ({}, {})
         packages = [
             Package({"index": indexes[p.name]} | p.table) if p.name in indexes else p
             for p in selection.packages
         ]
-        declared, target = self.declared, selection.target
         preferred = {entry.name for entry in declared.listed}
         installation = Installation(target, declared.folder, variables, self.scratch, preferred)
         # The name is new each time, because the uv of a killed build may still be writing.
@@ -204,8 +212,7 @@ class _Run:
                 prefix.rename(staging.with_suffix(".old"))
             staging.rename(prefix)
         except CompiledHere as error:
-            cause = "its source is not pure Python, and what this machine compiles does not ship"
-            raise Fault(report_no_wheel(error.args, [cause], declared, target)) from None
+            raise Fault(report_no_wheel(error.args, [_COMPILED], declared, target)) from None
         finally:
             _remove(staging)
         return replace(site, prefix=prefix)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ortbundle._app.common.text import format_version
 from ortbundle.env.installer import (
     UV_GLIBC_MINORS,
     InstallerFailed,
@@ -19,6 +20,8 @@ from ortbundle.env.resolving.texts import parse_toml, read_text
 from ortbundle.env.resolving.uv import NoSolution, run_uv
 from ortbundle.env.target import Target
 
+#: uv lists no wheel for a Python older than the one that it resolves for.
+_OLDEST_PYTHON = "3.7"
 _INDEX_VARIABLES = (
     ("--index-url", "UV_INDEX_URL", " "),
     ("--extra-index-url", "UV_EXTRA_INDEX_URL", " "),
@@ -88,22 +91,30 @@ class Solver:
         compiled: set[str] = set()
         while True:
             solution = self.solve_once(target, *(f"--only-binary={n}" for n in sorted(compiled)))
-            sources = [p for p in solution.packages if "sdist" in p.table and not p.wheels]
-            if not (found := self._find_compiled(sources, target) - compiled):
+            found = {p.name for p in solution.packages if self.is_compiled(p, target)}
+            if found <= compiled:
                 return solution
             compiled |= found
 
-    def _find_compiled(self, packages: list[Package], target: Target) -> set[str]:
-        """Name those with wheels for other systems, which a solution for one system omits."""
-        if not packages:
-            return set()
-        pins = [f"{package.name}=={package.version}" for package in packages]
-        everywhere = ("--universal", "--no-deps", "--python-version", target.full_python_version)
-        # If this fails, a package that is compiled is still refused once it has been built.
+    def is_compiled(self, package: Package, target: Target) -> bool:
+        """Say whether an sdist's release has compiled wheels, for any system or Python.
+
+        Solutions and locks omit those for other targets, and a build may take many minutes.
+        """
+        if "sdist" not in package.table or package.wheels:
+            return False
+        python = format_version(target.python)
+        pin = f"{package.name}=={package.version}; python_version >= '{python}'"
+        others = {entry.name for entry in self.declared.listed} - {package.name}
+        options = ["--universal", "--no-deps", "--python-version", _OLDEST_PYTHON]
+        options += ["--overrides", str(write_lines(self.scratch / "pin.txt", [pin]))]
+        options += ["--excludes", str(write_lines(self.scratch / "others.txt", others))]
+        options += [f"--only-binary={package.name}"]
+        # This fails if it has no wheel at all. Then what the build gives is checked.
         with suppress(InstallerFailed):
-            listed = replace(self, requirements=pins)._list_packages(target, *everywhere)
-            return {p.name for p in listed if not p.can_be_built} & {p.name for p in packages}
-        return set()
+            listed = replace(self, requirements=[pin])._list_packages(target, *options)
+            return any(each.name == package.name and each.has_compiled_wheels for each in listed)
+        return False
 
     def _list_packages(self, target: Target, *options: str) -> list[Package]:
         lock = parse_toml(self.compile("pylock.toml", *options), "the output of uv")

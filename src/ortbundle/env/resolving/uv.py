@@ -21,7 +21,7 @@ def run_uv(*arguments: str | Path, folder: Path, variables: Mapping[str, str] = 
     """Return uv's output. The settings of the project or the `uv.toml` in `folder` apply."""
     inherited = {key: value for key, value in os.environ.items() if key not in _IGNORED_VARIABLES}
     result = subprocess.run(
-        [_find_uv(), "--color=never", "--no-progress", *arguments],
+        [_find_uv(), "--color=never", "--no-progress", "--no-python-downloads", *arguments],
         cwd=folder,
         # A build back end may import the project's modules.
         env={**inherited, "PYTHONDONTWRITEBYTECODE": "1", **variables},
