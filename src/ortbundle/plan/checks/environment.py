@@ -129,7 +129,8 @@ def _describe_dependents(environment: Environment) -> Iterator[str]:
     """Name the packages that require the CPU wheel, as installing them would bring it back."""
     others = {wheel.name for wheel in environment.onnxruntime_wheels} - {CUDA.distribution}
     for wheel in environment.sources.wheels:
-        for name in sorted(others & {entry.name for entry in read_requirements(wheel)}):
+        required = {entry.name for entry in read_requirements(wheel, target=environment.target)}
+        for name in sorted(others & required):
             yield (
                 f"{wheel.name} requires {name} by name, though {CUDA.distribution} has the same "
                 "module; installing or upgrading it brings the clash back"
