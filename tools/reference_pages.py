@@ -75,10 +75,10 @@ def format_command(command: str) -> str:
 
 
 def format_settings() -> str:
-    """A setting is an option of `build` that stores into a field of `Settings`."""
+    """A setting is an option of `build` or `pack` that stores into a field of `Settings`."""
     defaults = dataclasses.asdict(Settings())
     rows = {}
-    for action in get_parser("build")._actions:
+    for action in (*get_parser("build")._actions, *get_parser("pack")._actions):
         name = action.dest.replace("_", "-").strip("-")
         if action.dest in defaults and name not in rows:
             default = defaults[action.dest]

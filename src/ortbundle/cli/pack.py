@@ -29,11 +29,16 @@ A file that the build did not write stops the command, unless --accept names it.
 and the files of file managers are left out. If archives of another version have the same names,
 they are moved to the folder earlier/VERSION beside the new ones.
 
+Without --sign, the command is the setting sign of the current folder's project, and --sign= turns
+that off. Copies are signed, so DIR stays as it is. No shell runs the command. In it, ${NAME} is an
+environment variable, and {output} is the new file for a tool that cannot sign in place.
+
 examples:
   ortbundle pack dist/app                                # dist/app.tar.zst, or dist/app.zip
   ortbundle pack dist/app -o release/app-1.0.tar.zst --level 12
   ortbundle pack dist/app -o release --max-size 1GB      # release/app.part1of3.tar.zst, ...
   ortbundle pack dist/app --installer -o release         # release/app_1.0_amd64.deb
+  ortbundle pack dist/app-windows --installer --sign "signtool sign /a /fd SHA256 {file}"
 """
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(i?))?b?")
 
@@ -45,12 +50,14 @@ def run(argv: list[str]) -> int:
         raise BadInput("--max-size is for archives; an installer is always one file")
     max_size = DEFAULT_MAX_SIZE if options.max_size is None else options.max_size
     make_archives = functools.partial(make_release, max_size=max_size)
+    flags = Settings().updated(read_flags(options), "the command line")
     release = (make_installer if options.installer else make_archives)(
         options.folder,
         options.output,
         level=options.level,
-        waive=Settings().updated(read_flags(options), "the command line").waive,
+        waive=flags.waive,
         accept=options.accept or (),
+        sign=None if options.sign is None else flags.sign,
         progress=progress,
     )
     console.report(release.findings)
@@ -81,9 +88,14 @@ def _make_parser() -> console.Parser:
     parser.option("-o --output PATH", text, type=Path)
     text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
     parser.option("--max-size SIZE", text, type=_parse_size)
-    text = "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6)"
+    text = (
+        "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6) and .deb "
+        "(default: 1); a setup is like a zip, except at 9, which is smaller and much slower"
+    )
     parser.option("--level N", text, type=int)
     text = "release this file or folder of DIR, although no build made it"
     parser.repeated("--accept PATH", text, type=Path)
+    text = "sign a Windows app's programs and its setup; {file} in COMMAND stands for each file"
+    parser.option("--sign COMMAND", text)
     parser.repeated("--waive CODE", "accept the findings with this code")
     return parser

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from ortbundle.config import sign_command
 from ortbundle.config.values import BACKSLASH_HINT, LONGEST_NAME, parse_value, suggest
 from ortbundle.diagnostics.findings import BadInput
 
@@ -86,6 +87,8 @@ class Settings:
     python: str = ""
     #: The oldest glibc that a portable app must run on.
     glibc: str = ""
+    #: For `pack`: the words of the command that signs a Windows file. They may hold a password.
+    sign: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     #: Not a setting: the name and version under `[project]`, for the app's doctor.
     app: str = ""
     #: Not a setting: the project's name alone, which keeps two projects' GPU packs apart.
@@ -121,7 +124,10 @@ class Settings:
         for key in config:
             if key != "ortbundle" and re.fullmatch(_OUR_NAME, str(key)):
                 raise BadInput(f"{where}: {key!r} is not read; did you mean 'ortbundle'?")
-        return self.updated(config.get("ortbundle", {}), where, folder)
+        merged = self.updated(config.get("ortbundle", {}), where, folder)
+        if merged.sign != self.sign:
+            raise BadInput(f"{where}: pack reads no spec; put sign under [tool.ortbundle] instead")
+        return merged
 
     @property
     def makes_packs(self) -> bool:
@@ -136,7 +142,7 @@ class Settings:
         """Return the settings for the manifest. Paths are cut to names, to hide this machine."""
         values = {name: getattr(self, field.name) for name, field in _FIELDS.items()}
         del values["icon"], values["add-data"], values["smoke"], values["smoke-env"]
-        del values["portable"], values["target"], values["python"]
+        del values["portable"], values["target"], values["python"], values["sign"]
         return values | {key: tuple(map(os.path.basename, values[key])) for key in _PATHS}
 
 
@@ -208,5 +214,7 @@ def _find_tool_table(document: dict[str, Any], path: Path) -> object:
 
 def _quote_error_line(error: Exception, text: str) -> str:
     number = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(number[1]) - 1].strip()[:LONGEST_NAME] if number else ""
-    return (f": {line}" if line else "") + (f"; {BACKSLASH_HINT}" if "\\" in line else "")
+    lines = text.split("\n")[: int(number[1])] if number else [""]
+    line = lines[-1].strip()[:LONGEST_NAME]
+    is_shown = line and not sign_command.may_be_in_last_line(lines)
+    return (f": {line}" if is_shown else "") + (f"; {BACKSLASH_HINT}" if "\\" in line else "")

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ortbundle._app.common.stored import stays_inside
+from ortbundle.config import sign_command
 from ortbundle.config.gpu_names import parse_driver, parse_gpu
 from ortbundle.config.pack_settings import parse_requirements, parse_url
 from ortbundle.diagnostics.codes import CODES
@@ -34,6 +35,9 @@ def parse_value(name: str, value: object, default: object, folder: Path) -> Any:
     match name:
         case "smoke" | "smoke-env":
             return _parse_smoke(name, value)
+        case "sign":
+            words = _split_words(value, is_secret=True) if isinstance(value, str) else value
+            return sign_command.check_words(words)
         case "icon":
             text = _read_string(value)
             return _resolve_path(_check_path(text.strip(" ")), folder) if value else text
@@ -178,18 +182,23 @@ def _flatten_loads(table: Mapping[object, object]) -> Iterator[str]:
             yield from (f"{importer}={name}" for name in _read_strings(names))
 
 
-def _parse_smoke(name: str, value: object) -> tuple[str, ...] | None:
+def _split_words(text: str, *, is_secret: bool = False) -> list[str]:
     """Split at spaces outside quotes. A backslash is no escape, so Windows paths work too."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        shown = "" if is_secret else f": {text}"
+        raise BadInput(f"has a quote that is not closed{shown}") from None
+
+
+def _parse_smoke(name: str, value: object) -> tuple[str, ...] | None:
     if name == "smoke" and isinstance(value, bool):
         return () if value else None
     words = _read_strings(value)
     if name == "smoke" and isinstance(value, str):
-        lexer = shlex.shlex(value, posix=True)
-        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
-        try:
-            words = list(lexer)
-        except ValueError:
-            raise BadInput(f"has a quote that is not closed: {value}") from None
+        words = _split_words(value)
     for word in words:
         if "\0" in word or (name == "smoke-env" and not re.match(r"\w+(=|$)", word)):
             hint = "" if name == "smoke" else "; write NAME=VALUE"

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from ortbundle.bundle.model import Bundle
 from ortbundle.diagnostics.findings import BadInput, Finding, diagnose
 from ortbundle.native.binary import try_read
 
-_LARGE_FILE = 64 << 20
+_LARGE_FILE, _BLOCK = 64 << 20, 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,11 @@ class EntryReader:
             raise BadInput(f"{self._path} changed while it was being packed; pack it again")
         self._on_read(len(data))
         return data
+
+
+def copy_entry(entry: Entry, path: Path, on_read: Callable[[int], None] = lambda _: None) -> None:
+    with EntryReader(entry, on_read) as source, path.open("xb") as copy:
+        shutil.copyfileobj(source, copy, _BLOCK)
 
 
 def contents_in_archive(bundle: Bundle) -> str:

@@ -17,10 +17,14 @@ _INVALID_NAME = re.compile(
 )
 
 
+def is_valid_name(name: str) -> bool:
+    return not _INVALID_NAME.search(name)
+
+
 def check_names(names: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        if _INVALID_NAME.search(name):
+        if not is_valid_name(name):
             raise BadInput(f"{name} is not a name that Windows takes; rename it")
         # NTFS compares in upper case, and never turns one letter into two.
         folded = "".join(c.upper() if len(c.upper()) == 1 else c for c in name)

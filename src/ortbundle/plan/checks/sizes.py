@@ -40,5 +40,5 @@ def check_size(total_bytes: int, os: str, *, onefile: bool) -> Iterator[Finding]
             "installer-size",
             f"the app is {size}, and {limit}",
             f"if the installer does not fit, {fix}",
-            alternative="have it download the archives of 'ortbundle pack'",
+            alternative="build with --gpu-pack, so that 'ortbundle pack --installer' can hold it",
         )

@@ -10,6 +10,7 @@ from packaging.version import Version
 from ortbundle._app.common.manifest import Product, Program
 from ortbundle.bundle.model import Bundle
 from ortbundle.diagnostics.findings import Findings
+from ortbundle.release.signing import Signer
 from ortbundle.release.tree import Entry
 
 
@@ -30,6 +31,8 @@ class Payload:
     progress: Callable[[str], None]
     #: An installer may add warnings and notes.
     findings: Findings
+    #: For Windows, if the author has a command that signs.
+    signer: Signer | None = None
 
     @property
     def version(self) -> Version:

@@ -11,11 +11,13 @@ from ortbundle.release.checks import check_app
 from ortbundle.release.destination import Destination
 from ortbundle.release.installers.base import Installer, Payload
 from ortbundle.release.installers.deb.package import DebPackage
+from ortbundle.release.installers.nsis.setup import Setup
 from ortbundle.release.installers.product import complete_product, list_programs
 from ortbundle.release.output import Release, write_release
+from ortbundle.release.signing import find_signer
 
 #: By the system that the app is for.
-_INSTALLERS: dict[str, type[Installer]] = {"linux": DebPackage}
+_INSTALLERS: dict[str, type[Installer]] = {"linux": DebPackage, "windows": Setup}
 
 
 def make_installer(
@@ -26,6 +28,7 @@ def make_installer(
     cores: int | None = None,
     waive: tuple[str, ...] = (),
     accept: Iterable[Path] = (),
+    sign: tuple[str, ...] | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Release:
     """Check a finished folder, and write its installer and checksum file into `output`."""
@@ -33,8 +36,9 @@ def make_installer(
     if app.system not in _INSTALLERS:
         raise BadInput(f"there is no installer for {app.system!r}; pack it without --installer")
     product, programs = complete_product(app.bundle), list_programs(app)
+    signer = find_signer(app, sign, progress)
     payload = Payload(
-        app.bundle, product, programs, app.entries, level, cores, progress, app.findings
+        app.bundle, product, programs, app.entries, level, cores, progress, app.findings, signer
     )
     installer = _INSTALLERS[app.system](payload)
     name = installer.file_name

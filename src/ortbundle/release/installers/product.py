@@ -55,14 +55,15 @@ def complete_product(bundle: Bundle) -> Product:
     return product._replace(version=version, display_name=product.display_name or product.name)
 
 
-def list_programs(app: CheckedApp) -> tuple[Program, ...]:
+def list_programs(app: CheckedApp, user: str = "an installer to offer") -> tuple[Program, ...]:
+    """`user` says what needs them, for the message that there are none."""
     top, suffix = app.bundle.top, ".exe" if app.system == "windows" else ""
     # A spec may move or delete a program after the manifest has been written.
     recorded = (p for p in app.bundle.manifest.programs if "/" not in p.name)
     programs = tuple(p for p in recorded if os.path.isfile(top / f"{p.name}{suffix}"))
     if not (programs := programs or tuple(_find_programs(app, suffix))):
         raise BadInput(
-            f"{top} has no program at its top for an installer to offer; name the app's programs "
+            f"{top} has no program at its top for {user}; name the app's programs "
             "under [project.scripts], and make the folder with 'ortbundle build'"
         )
     return programs

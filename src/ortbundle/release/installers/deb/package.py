@@ -22,12 +22,11 @@ from ortbundle.release.installers.deb.depends import find_relations
 from ortbundle.release.installers.deb.desktop import make_desktop_files
 from ortbundle.release.installers.product import find_start_file
 from ortbundle.release.progress import report_tenths
-from ortbundle.release.tree import EntryReader
+from ortbundle.release.tree import copy_entry
 
 #: These are xz's levels. Debian reads Zstandard only from its release 12.
 _LEVELS, _DEFAULT_LEVEL = range(1, 10), 1
 _TIMESTAMP = int(DATE.timestamp())
-_BLOCK = 1 << 20
 _SECONDS_BETWEEN_REPORTS = 10
 
 
@@ -101,8 +100,7 @@ class DebPackage(Installer):
             elif entry.kind == "link":
                 filesystem.link(path, entry.target)
             else:
-                with EntryReader(entry, on_read) as source, path.open("xb") as copy:
-                    shutil.copyfileobj(source, copy, _BLOCK)
+                copy_entry(entry, path, on_read)
 
     def _write_control_files(self, folder: Path) -> None:
         payload, bundle = self.payload, self.payload.bundle

@@ -1,0 +1,1 @@
+"""The Windows setup, which NSIS compiles from the files in `scripts`."""

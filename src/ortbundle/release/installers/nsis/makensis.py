@@ -1,0 +1,102 @@
+"""Find NSIS's compiler, and run it."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ortbundle._app.common import host
+from ortbundle.diagnostics.findings import BadInput
+
+#: The first release that can hand out the uninstaller as a file.
+_OLDEST = (3, 8)
+_NEEDED = "a setup is made by makensis, of NSIS 3.08 or newer"
+#: After the cause of an error, makensis lists the files and macros that led to it.
+_NO_CAUSE = re.compile(r"(?i)\s*$|(!include: )?error in (script|macro)")
+_LINES_SHOWN = 2
+
+
+class Makensis(NamedTuple):
+    program: str
+    #: NSIS's own folder, with its headers and plug-ins.
+    home: Path
+
+    def compile(
+        self, script: Path, defines: Mapping[str, str], on_line: Callable[[str], None]
+    ) -> None:
+        """Compile in the script's folder. Every path is relative, since NSIS reads `$` in any."""
+        options = ["-V4", "-NOCONFIG", "-NOCD", "-INPUTCHARSET", "UTF8"]
+        options += [f"-D{name}={value}" for name, value in defines.items()]
+        last: deque[str] = deque(maxlen=_LINES_SHOWN)
+        with subprocess.Popen(
+            [self.program, *options, script.name],
+            cwd=script.parent,
+            env=_make_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    on_line(line)
+                    if not _NO_CAUSE.match(line):
+                        last.append(line)
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            raise BadInput(
+                f"{self.program} ended with status {process.returncode}: "
+                f"{' '.join(''.join(last).split())}; check that the disk has room, and that NSIS "
+                "is whole"
+            )
+
+
+def find_makensis(progress: Callable[[str], None]) -> Makensis:
+    for program in filter(None, _iter_installed()):
+        if found := _open(program):
+            return found
+    raise BadInput(f"{_NEEDED}, which is not on PATH; install it with: {_name_install_command()}")
+
+
+def _iter_installed() -> Iterator[str | None]:
+    yield shutil.which("makensis")
+    # NSIS's own installer does not put it on PATH.
+    if host.OS == "windows" and (folder := os.environ.get("PROGRAMFILES(X86)")):
+        yield shutil.which(os.path.join(folder, "NSIS", "makensis.exe"))
+
+
+def _open(program: str) -> Makensis | None:
+    """Return None for one that is too old, or does not run."""
+    try:
+        result = subprocess.run(
+            [program, "-HDRINFO"],
+            env=_make_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError:
+        return None
+    text = os.fsdecode(result.stdout)
+    version = re.search(r"NSIS_VERSION=v(\d+)\.(\d+)", text)
+    home = re.search(r"NSISDIR=(.*?)(,[A-Z_]+[=,]|\r?$)", text, re.MULTILINE)
+    if not (version and home) or (int(version[1]), int(version[2])) < _OLDEST:
+        return None
+    return Makensis(os.path.abspath(program), Path(home[1]))
+
+
+def _make_environment() -> dict[str, str]:
+    # In another locale, makensis cannot convert every letter of a name.
+    return os.environ | {"LC_ALL": "C.UTF-8"}
+
+
+def _name_install_command() -> str:
+    if host.OS == "windows":
+        return "winget install NSIS.NSIS"
+    return "apt install nsis (on Fedora: dnf install mingw32-nsis)"
