@@ -40,6 +40,7 @@ _DEBIAN_PACKAGES = {
     "libatk-1.0.so.0": "libatk1.0-0",
     "libatk-bridge-2.0.so.0": "libatk-bridge2.0-0",
     "libatspi.so.0": "libatspi2.0-0",
+    "libbrotlicommon.so.1": "libbrotli1",
     "libbrotlidec.so.1": "libbrotli1",
     "libgcc_s.so.1": "libgcc-s1",
     "libgdk-3.so.0": "libgtk-3-0",

@@ -12,7 +12,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ortbundle._app.common import host, manifest, stored
@@ -57,6 +57,11 @@ def select_entries(
         is_checked = entry.kind != "folder" and "__pycache__" not in entry.name.split("/")
         if is_checked and _is_inside(path, checked_folders) and not _is_inside(path, known):
             added.append(path)
+
+    # A cache's folder stays if a file in it does, since an installer makes and removes each folder.
+    kept = {*selected}
+    parents = {str(folder) for entry in selected for folder in PurePosixPath(entry.name).parents}
+    selected = [entry for entry in entries if entry in kept or entry.name in parents]
 
     findings = [_describe_added(top, added, files.keys() - added)] if added else []
     unchecked = [record.unchecked for record in records] if records else [top]

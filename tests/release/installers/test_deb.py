@@ -67,6 +67,15 @@ def test_bytecode_that_root_has_cached_neither_hides_an_upgrade_nor_outlives_the
     assert not home.exists()
 
 
+def test_bytecode_that_stays_valid_is_installed_and_removed_with_its_folder(tmp_path):
+    app, root = write(small_app(tmp_path / "app"), {"a.py": ""}), Root(tmp_path / "root")
+    run(sys.executable, "-m", "compileall", "--invalidation-mode=checked-hash", app)
+    root.dpkg("--install", pack(app))
+    assert list(root.path.glob("opt/my-app/__pycache__/a.*.pyc"))
+    root.dpkg("--remove", "my-app")
+    assert not (root.path / "opt").exists()
+
+
 def test_bytes_owners_and_modes_do_not_depend_on_the_umask_the_clock_or_the_cores(tmp_path):
     debs = []
     for cores, umask in enumerate((0o077, 0o002), 1):
