@@ -135,6 +135,14 @@ def test_an_update_and_the_uninstaller_delete_only_what_was_installed(pc):
     pc.install(f"/S /D={OTHER}")
 
 
+def test_any_spelling_of_a_folder_is_the_same_installation(pc):
+    pc.install(r"/S /D=C:\My Apps\\x\..\v")
+    pc.install(r"/S /D=c:\my apps\.\V", "new")
+    assert pc.has("new", OTHER) and pc.entry()["InstallLocation"] == OTHER
+    pc.uninstall(folder=OTHER)
+    assert (pc.entry(), pc.list(windows.OWN_MENU)) == ({}, {})
+
+
 def test_an_update_into_another_folder_takes_the_pack_and_the_path_along(pc):
     pc.install("/S /AddToPath")
     pc.write(rf"{OWN}\ortbundle-gpu", None)

@@ -38,6 +38,9 @@ class Computer:
     def read(self, path):
         return self._disk[path.lower()][1]
 
+    def spell(self, path):
+        return self._disk[path.lower()][0]
+
     def list(self, folder):
         """Return all that is below a folder, by its path from there with `/`."""
         below = (row for key, row in self._disk.items() if key.startswith(f"{folder.lower()}\\"))

@@ -1,5 +1,6 @@
 """NSIS's System plug-in, and the functions of Windows that our scripts call through it."""
 
+import ntpath
 import re
 
 from support.nsis.computer import HKLM, REG_BINARY
@@ -60,8 +61,11 @@ class System:
             return self._put(target, self.read_number(int(name[1:]), int(size)))
         arguments = [self._pass(mark, kind, source) for mark, kind, _, source, _ in parameters]
         value = 0 if is_cosmetic else getattr(self, name.replace("::", "_"))(*arguments)
-        for (mark, *_, target), argument in zip(parameters, arguments, strict=True):
-            self._put(target, self.read_number(argument) if mark else argument)
+        for (mark, kind, *_, target), argument in zip(parameters, arguments, strict=True):
+            if kind in "wt":
+                self._put(target, self.read_text(argument))
+            else:
+                self._put(target, self.read_number(argument) if mark else argument)
         if result:
             *_, source, target = _PARAMETER.fullmatch(result).groups()
             assert source in (".", None), f"{text} names no place for its result"
@@ -73,7 +77,7 @@ class System:
     def _pass(self, mark, kind, source):
         value = self._take(source)
         if kind in "wt":
-            return self.allocate(f"{value}\0".encode("utf-16-le"))
+            return self.allocate(value.encode("utf-16-le").ljust(2 * 1024, b"\0"))
         number = to_number(value)
         return self.allocate(number.to_bytes(4, "little", signed=True)) if mark else number
 
@@ -86,11 +90,11 @@ class System:
             return self.process.variables[int(source[1:]) + 10 * (source[0] == "R")]
         return source[1:-1] if source[0] in "\"'" else source
 
-    def _put(self, target, number):
+    def _put(self, target, value):
         if target == "s":
-            self.process.stack.append(str(to_signed(number)))
+            self.process.stack.append(str(value))
         elif target not in (None, ".", "n"):
-            self.process.variables[int(target[1:]) + 10 * (target[0] == "R")] = str(number)
+            self.process.variables[int(target[1:]) + 10 * (target[0] == "R")] = str(value)
 
     def kernel32_GetCurrentProcess(self):
         return -1
@@ -104,6 +108,18 @@ class System:
 
     def kernel32_GetCommandLineW(self):
         return self.allocate(f"{self.process.command_line}\0".encode("utf-16-le"))
+
+    def kernel32_GetFullPathNameW(self, name, size, answer, last_part):
+        path = ntpath.normpath(self.read_text(name))
+        self.write(answer, f"{path}\0".encode("utf-16-le"))
+        return len(path)
+
+    def kernel32_GetLongPathNameW(self, name, answer, size):
+        if not self.computer.exists(self.read_text(name)):
+            return 0
+        path = self.computer.spell(self.read_text(name))
+        self.write(answer, f"{path}\0".encode("utf-16-le"))
+        return len(path)
 
     def kernel32_SetEnvironmentVariableW(self, name, value):
         self.process.environment[self.read_text(name)] = self.read_text(value)

@@ -96,6 +96,22 @@ Function ${UN}ReadInstallation
   ReadRegDWORD $WasOnPath SHCTX "${APPS_KEY}" AddedToPath
 FunctionEnd
 
+; Folders are compared as text, so each must have one spelling. A script's "%~dp0\app" has a
+; doubled backslash, and %TEMP% may have a short name. Only a folder that exists has a long name.
+Function ${UN}NormaliseFolder
+  StrCpy $0 0
+  StrCpy $1 $INSTDIR
+  System::Call 'kernel32::GetFullPathNameW(w r1, i ${NSIS_MAX_STRLEN}, w .r2, p 0) i .r0'
+  ${If} $0 > 0
+    StrCpy $INSTDIR $2
+  ${EndIf}
+  StrCpy $1 $INSTDIR
+  System::Call 'kernel32::GetLongPathNameW(w r1, w .r2, i ${NSIS_MAX_STRLEN}) i .r0'
+  ${If} $0 > 0
+    StrCpy $INSTDIR $2
+  ${EndIf}
+FunctionEnd
+
 ; Keep any other setup or uninstaller of this app from running until this process has ended.
 Function ${UN}Lock
   !define ERROR_ALREADY_EXISTS 183

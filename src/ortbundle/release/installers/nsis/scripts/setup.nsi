@@ -98,6 +98,7 @@ FunctionEnd
 
 ; Refuse a folder in which the app would not fit, or would overwrite a file that is not its own.
 Function CheckFolder
+  Call NormaliseFolder
   StrLen $0 $INSTDIR
   ${If} $0 > ${LONGEST_FOLDER}
     !insertmacro Fail ${ERROR_FILENAME_EXCED_RANGE} \
@@ -140,6 +141,7 @@ Function CheckAccess
       "$INSTDIR cannot be written. Run the setup again, and choose another folder."
   ${EndIf}
   Delete $0
+  Call NormaliseFolder
 FunctionEnd
 
 ; This goes by the earlier version's list, and does not run its uninstaller. So a fault in one

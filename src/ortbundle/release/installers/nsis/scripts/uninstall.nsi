@@ -21,6 +21,7 @@ SectionEnd
 
 Function un.onInit
   !insertmacro SetProductTexts
+  Call un.NormaliseFolder
   StrCpy $AllUsers 1
   Call un.ReadInstallation
   ${If} $Installed != $INSTDIR
