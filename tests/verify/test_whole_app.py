@@ -58,6 +58,7 @@ def test_what_the_spec_does_after_its_collect_counts_as_built(app, verify):
     assert "FAULT" not in doctor(app, 0)
 
 
+@pytest.mark.slow
 def test_verify_names_any_single_file_that_is_removed_or_changed(app, verify):
     paths = sorted(path for path in app.rglob("*") if path.is_symlink() or path.is_file())
     ours = {f"ortbundle{end}.json" for end in ("", ".cdx", "-files", "-hashes")}

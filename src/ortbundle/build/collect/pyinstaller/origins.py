@@ -55,7 +55,7 @@ def find_origins(entries: Iterable[Entry], sources: Sources, work: Path) -> list
 def _find_sources(entry: Entry, sources: Sources) -> list[str]:
     """Return an entry's file, and for a module that ships as a `.pyc` file also its source."""
     name, source, _ = entry
-    paths = [site / name[:-1] for site in sources.sites] if name.endswith(".pyc") else []
+    paths = [str(site / name[:-1]) for site in sources.sites] if name.endswith(".pyc") else []
     # A namespace package has no file.
     return [normalise_path(path) for path in (source, *paths) if path and os.path.isfile(path)]
 
