@@ -1,4 +1,4 @@
-"""Copy and hash the vendored files in the background, while PyInstaller makes the rest.
+"""Copy and hash an app's files in the background, while the rest of the build goes on.
 
 They are copied into a folder beside the output, and later renamed into it. A file that is unchanged
 both in the environment and in the last output is not read at all.
@@ -9,6 +9,7 @@ import errno
 import itertools
 import json
 import os
+import posixpath
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,11 +59,11 @@ class CopyCache:
             (entry["copies"], name)
             for entry in self._index.values()
             for name, stamp in entry["copies"].items()
-            if stamp == read_stamp(Path(name))
+            if stamp == read_stamp(name)
         ]
         yield
         for copies, name in intact:
-            stamp = read_stamp(Path(name))
+            stamp = read_stamp(name)
             has_same_size_and_mtime = stamp[:2] == copies[name][:2]
             if has_same_size_and_mtime:
                 copies[name] = stamp
@@ -96,21 +97,23 @@ class CopyCache:
 
     def move_into(self, files: Sequence[PlannedFile], contents: Path, replaced: Path) -> None:
         """Put `files` into `contents`, reusing the copies in the earlier output `replaced`."""
+        for folder in {posixpath.dirname(file.path) for file in files}:
+            (contents / folder).mkdir(parents=True, exist_ok=True)
         for file in files:
             target = contents / file.path
-            target.parent.mkdir(parents=True, exist_ok=True)
             job, staged = self._jobs.pop(file.source, (None, None))
             if job:
                 job.result()
-            if staged:
-                _move(staged, target)
-            elif self._hardlink:
+            if self._hardlink:
                 _hardlink_file(file.source, target)
-            else:
-                try:
-                    # The earlier output is about to go, so the two will not share the file.
-                    os.link(self._find_earlier_copy(file.source, replaced) or "", target)
-                except OSError:
+                continue
+            try:
+                # The earlier output is about to go, so the two will not share the file.
+                os.link(self._find_earlier_copy(file.source, replaced) or "", target)
+            except OSError:
+                if staged:
+                    _move(staged, target)
+                else:
                     copy_and_hash(file.source, target)
 
     def remember(self, files: Iterable[PlannedFile], contents: Path) -> None:
@@ -120,13 +123,14 @@ class CopyCache:
             self._index[str(file.source)]["copies"][str(path)] = read_stamp(path)
 
     def _hash_and_copy(self, source: Path, target: Path | None) -> None:
-        before, entry = read_stamp(source), self._get_current_entry(source)
+        before, earlier = read_stamp(source), self._index.get(str(source))
         hashes = copy_and_hash(source, target, self._stop)
-        self._index[str(source)] = {
-            "source": before,
-            "digests": [*hashes.content, hashes.whole],
-            "copies": entry["copies"] if entry else {},
-        }
+        digests = [*hashes.content, hashes.whole]
+        # A stamp also changes when uv links the file elsewhere, or a wheel is unpacked again.
+        copies = earlier["copies"] if earlier and earlier["digests"] == digests else {}
+        runs = os.access(source, os.X_OK)
+        copies = {name: stamp for name, stamp in copies.items() if os.access(name, os.X_OK) == runs}
+        self._index[str(source)] = {"source": before, "digests": digests, "copies": copies}
 
     def _is_ready(self, source: Path, copy: bool, into: Path | None) -> bool:
         if source in self._jobs:
@@ -139,24 +143,25 @@ class CopyCache:
         entry = self._index.get(str(source))
         return entry if entry and entry["source"] == read_stamp(source) else None
 
-    def _find_earlier_copy(self, source: Path, folder: Path | None) -> Path | None:
-        entry = self._get_current_entry(source)
+    def _find_earlier_copy(self, source: Path, folder: Path | None) -> str | None:
+        """A portable app has thousands of files, so this avoids `Path`, which is slow to make."""
+        entry, prefix = self._get_current_entry(source), os.path.join(folder or "", "")
         for name, recorded in entry["copies"].items() if entry else ():
-            path = Path(name)
-            unchanged = recorded and read_stamp(path) == recorded and not path.samefile(source)
-            if unchanged and (folder is None or path.is_relative_to(folder)):
-                return path
+            # A hard link to the source has the source's stamp, and is no copy.
+            is_copy = entry and recorded and recorded != entry["source"]
+            if is_copy and name.startswith(prefix) and read_stamp(name) == recorded:
+                return str(name)
         return None
 
 
-def read_stamp(path: Path) -> list[int]:
+def read_stamp(path: str | Path) -> list[int]:
     """Return what changes whenever a file does, or an empty list if it is missing.
 
     It includes the ctime, because a tool can reset the mtime. On Windows the ctime is the time of
     creation, so there an equal stamp proves nothing.
     """
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
         return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle._app.common import manifest
-from ortbundle._app.common.text import format_version
 from ortbundle.build.collect.base import App, Collector
 from ortbundle.build.collect.portable.bytecode import Bytecode
 from ortbundle.build.collect.portable.dependencies import install_dependencies
@@ -99,12 +98,11 @@ class PortableCollector(Collector):
     @cached_property
     def _resolved(self) -> Resolved:
         source, target, progress = self._source, self._source.target, self._reporter.progress
-        progress(f"resolving for {target.os.title()} with Python {format_version(target.python)}")
         resolved = install_dependencies(
             source.path,
             target,
             source.settings,
-            source.work / "dependencies",
+            source.work,
             progress,
             glibc_is_named=bool(source.settings.glibc),
         )
