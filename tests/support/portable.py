@@ -10,7 +10,7 @@ CPU_RUNTIME = "onnxruntime==1.26.0"
 
 
 def build(folder, *arguments, **options):
-    """Run `ortbundle build --portable` in `folder`, from an environment that has no ONNX Runtime."""
+    """Build in `folder`, from an environment that has no ONNX Runtime."""
     return ortbundle("build", "--portable", *arguments, cwd=folder, timeout=1500, **options)
 
 

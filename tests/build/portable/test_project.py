@@ -73,6 +73,7 @@ def describe():
         "files": "viewer/model.onnx" in map(str, metadata.files("viewer")),
         "data": [(resources.files(p) / f).read_text() for p, f in DATA],
         "argv": sys.argv,
+        "asserts": __debug__,
         "path": sys.path,
         "intruders": [name for name in ("intruder", "usercustomize") if can_import(name)],
     }
@@ -198,6 +199,15 @@ def test_customers_python_settings_and_current_folder_stay_out(app, tmp_path, ta
     facts = json.loads(run(app / "viewer", task, env=env, cwd=tmp_path).stdout)
     assert facts["intruders"] == []
     assert [entry for entry in facts["path"] if not entry.startswith(str(app))] == []
+
+
+def test_customers_python_options_stay_out(app):
+    assert ask(app, "describe", env={"PYTHONOPTIMIZE": "2", "PYTHONINSPECT": "1"})["asserts"]
+
+
+def test_time_zones_are_found(app):
+    code = "import zoneinfo; zoneinfo.ZoneInfo('Asia/Tokyo'); print(*zoneinfo.TZPATH)"
+    assert str(app) in run_bare(app / "_internal/python/python3", "-c", code).stdout
 
 
 def test_children_get_the_customers_own_variables(app):

@@ -60,7 +60,7 @@ class PortableCollector(Collector):
         wheels = WheelFiles(self._resolved, python, settings)
         with_tk = imports_tk([*own.code, own.data], wheels.groups)
         groups = remove_overwritten(
-            [self._group_python(with_tk), *wheels.groups, *own.code, own.data]
+            [*self._group_python(with_tk), *wheels.groups, *own.code, own.data]
         )
         bytecode = self._start_compiling(groups, own)
 
@@ -92,7 +92,9 @@ class PortableCollector(Collector):
     def _python(self) -> BasePython:
         source = self._source
         if source.python_folder:
-            return open_python_folder(source.python_folder, source.target)
+            # A floor that the author has not named may rise, which the plan reports.
+            glibc = source.target.glibc if source.settings.glibc else ()
+            return open_python_folder(source.python_folder, replace(source.target, glibc=glibc))
         return get_python(source.target, self._reporter.progress)
 
     @cached_property
@@ -114,10 +116,13 @@ class PortableCollector(Collector):
         distlib = Sources.running().wheel("distlib") if self._source.target.is_windows else None
         return [*(OwnDistribution(w.info) for w in own.distributions), *filter(None, [distlib])]
 
-    def _group_python(self, with_tk: bool) -> FileGroup:
-        files = self._python.list_files(with_tk=with_tk)
-        inside = {place.removeprefix(f"{PYTHON_FOLDER}/"): path for place, path in files.items()}
-        return FileGroup(PYTHON_FOLDER, inside, self._python.key)
+    def _group_python(self, with_tk: bool) -> list[FileGroup]:
+        """Python's own folder is a group by itself, as the plan puts a Visual C++ runtime there."""
+        groups = {folder: FileGroup(folder, {}, self._python.key) for folder in (PYTHON_FOLDER, "")}
+        for place, path in self._python.list_files(with_tk=with_tk).items():
+            folder = PYTHON_FOLDER if place.startswith(f"{PYTHON_FOLDER}/") else ""
+            groups[folder].files[place.removeprefix(f"{PYTHON_FOLDER}/")] = path
+        return list(groups.values())
 
     def _start_compiling(self, groups: list[FileGroup], own: OwnFiles) -> Bytecode:
         """Compile the author's files first, so that a syntax error stops the build at once."""

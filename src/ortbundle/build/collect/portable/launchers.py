@@ -8,13 +8,15 @@ from ortbundle.build.project.project import Program, Project
 from ortbundle.env.target import Target
 
 CONTENTS = "_internal"
+#: The interpreter's `._pth` file fixes the search path. This shuts out PYTHONOPTIMIZE too.
+_OPTION = "-E"
 # The shell runs the first lines, which Python takes for a string. So the file is a Python script
 # too, as an installed entry point is, and `[sys.executable, *sys.argv]` starts the app again.
 _SHELL_PART = """\
 #!/bin/sh
 ''':'
 ortbundle_launcher=$(command -p readlink -f -- "$0") || exit
-exec "${{ortbundle_launcher%/*}}/{interpreter}" -- "$0" "$@"
+exec "${{ortbundle_launcher%/*}}/{interpreter}" {option} -- "$0" "$@"
 '''
 """
 _FOR_ENTRY_POINT = """\
@@ -60,9 +62,9 @@ def make_launchers(
             # Pillow and the other tools for this are slow to import.
             from ortbundle.build.collect.portable.exe import make_exe
 
-            content = make_exe(code, path, program, project, icon, target.machine)
+            content = make_exe(code, f"{path} {_OPTION}", program, project, icon, target.machine)
         else:
-            content = _SHELL_PART.format(interpreter=path).encode() + code
+            content = _SHELL_PART.format(interpreter=path, option=_OPTION).encode() + code
         launchers[_name_launcher(program, target)] = content
     return launchers
 
