@@ -5,6 +5,7 @@ import math
 import re
 import select
 import socket
+import ssl
 import threading
 import time
 from collections import Counter
@@ -12,6 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+
+from support.prerequisites import tool
+from support.process import run
 
 _BLOCK = 1 << 16
 
@@ -64,6 +68,21 @@ def each_transfer_once(fault, larger_than=20_000):
         return fault
 
     return choose
+
+
+def make_authority(folder):
+    """A company's certificate authority, and the context of a server that it vouches for."""
+    new = (tool("openssl"), "req", "-x509", "-nodes", "-newkey", "ec")
+    new += ("-pkeyopt", "ec_paramgen_curve:P-256")
+    usage = ("-addext", "keyUsage=critical,keyCertSign")
+    run(*new, *usage, "-subj", "/CN=Company", "-keyout", "ca.key", "-out", "ca.pem", cwd=folder)
+    signed = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    # Python 3.13 and later refuse a server's certificate that claims to be an authority's.
+    signed += ("-addext", "basicConstraints=CA:FALSE")
+    run(*new, *signed, "-subj", "/CN=server", "-keyout", "key", "-out", "pem", cwd=folder)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "pem", folder / "key")
+    return str(folder / "ca.pem"), context
 
 
 class Server:

@@ -22,7 +22,7 @@ def set_up(main_launcher: str) -> None:
         return
     root, watcher = sys.prefix, ImportWatcher()
     program.launcher = os.path.join(os.path.dirname(root), main_launcher)
-    relocated.apply_patches(sys.base_prefix, watcher)
+    relocated.apply_patches(os.path.dirname(sys.executable), watcher)
     numba_cache.relocate(root, watcher)
 
     bundle = startup.set_up(root)

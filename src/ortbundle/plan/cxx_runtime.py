@@ -27,8 +27,23 @@ def is_on_every_target(binaries: Sequence[Binary]) -> bool:
     """Say whether any machine with the glibc that `binaries` need has their C++ runtime too."""
     glibc = max((find_needed_version("GLIBC", binary) for binary in binaries), default=())
     row = max((release for release in _GUARANTEED if release <= glibc), default=min(_GUARANTEED))
+    return _has_runtime_for(row, binaries)
+
+
+def find_oldest_glibc(binaries: Sequence[Binary]) -> tuple[int, ...]:
+    """Return the first glibc that comes with the C++ runtime that `binaries` need, if they do.
+
+    A runtime that is newer than all in the table is given the newest glibc there.
+    """
+    if not any(need.name in NAMES for binary in binaries for need in binary.needs):
+        return ()
+    fitting = (release for release in _GUARANTEED if _has_runtime_for(release, binaries))
+    return min(fitting, default=max(_GUARANTEED))
+
+
+def _has_runtime_for(glibc: tuple[int, int], binaries: Sequence[Binary]) -> bool:
     return all(
         find_needed_version(family, binary) <= newest
-        for family, newest in _GUARANTEED[row].items()
+        for family, newest in _GUARANTEED[glibc].items()
         for binary in binaries
     )

@@ -4,7 +4,6 @@ import base64
 import itertools
 import os
 import socket
-import ssl
 import time
 
 import pytest
@@ -12,9 +11,7 @@ import pytest
 from ortbundle._app.common.download import network, remote, workers
 from support import gpu_packs
 from support.gpu_packs import CUDNN
-from support.prerequisites import tool
-from support.process import run
-from support.server import Answer, Cut, Server, each_transfer_once, first
+from support.server import Answer, Cut, Server, each_transfer_once, first, make_authority
 
 site = pytest.fixture(gpu_packs.site)
 AS_SHIPPED = {"PAUSES": remote.PAUSES, "OUTAGE_SECONDS": remote.OUTAGE_SECONDS}
@@ -172,17 +169,7 @@ def test_sign_in_page_is_blamed_on_the_network_and_costs_nothing_that_was_fetche
 
 @pytest.fixture(scope="module")
 def authority(tmp_path_factory):
-    """A company's certificate authority, and the context of a server that it vouches for."""
-    folder = tmp_path_factory.mktemp("tls")
-    new = (tool("openssl"), "req", "-x509", "-nodes", "-newkey", "ec")
-    new += ("-pkeyopt", "ec_paramgen_curve:P-256")
-    usage = ("-addext", "keyUsage=critical,keyCertSign")
-    run(*new, *usage, "-subj", "/CN=Company", "-keyout", "ca.key", "-out", "ca.pem", cwd=folder)
-    signed = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
-    run(*new, *signed, "-subj", "/CN=server", "-keyout", "key", "-out", "pem", cwd=folder)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "pem", folder / "key")
-    return str(folder / "ca.pem"), context
+    return make_authority(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture

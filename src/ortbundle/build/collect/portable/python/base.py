@@ -57,7 +57,8 @@ class BasePython(Places):
 
     @property
     def has_tk(self) -> bool:
-        return any(file["tk"] for file in self._files.values())
+        # A build without Tk still has the Python files of tkinter.
+        return any(file["tk"] and not path.endswith(".py") for path, file in self._files.items())
 
     def is_whole(self) -> bool:
         """Say whether every file is still in the cache, with its size."""

@@ -23,6 +23,7 @@ from ortbundle.build.write.lock import lock_folder
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.native.binary import read
 from ortbundle.native.binary.symbols import find_needed_version
+from ortbundle.plan import cxx_runtime
 
 _WORK = "work-"
 #: The parts of a conda record that are kept. Its address could hold a credential.
@@ -107,8 +108,9 @@ def _prepare(python: Installation, contents: Contents, folder: Path) -> None:
 
 
 def _find_glibc_floor(contents: Contents) -> tuple[int, ...]:
-    binaries = (file.binary for file in contents.files.values() if file.binary)
-    return max(find_needed_version("GLIBC", binary) for binary in binaries)
+    binaries = [file.binary for file in contents.files.values() if file.binary]
+    glibc = max(find_needed_version("GLIBC", binary) for binary in binaries)
+    return max(glibc, cxx_runtime.find_oldest_glibc(binaries))
 
 
 def _store_package(python: Installation, record: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -36,8 +36,11 @@ def is_offline() -> bool:
     return os.environ.get("CONDA_OFFLINE", "").strip().lower() in ("1", "true", "yes", "on")
 
 
-def install_python(target: Target, work: Path) -> Installation:
-    """Install it under `work`, with `NOWHERE` written into its files as their place."""
+def install_python(target: Target, work: Path, timeout: int) -> Installation:
+    """Install it under `work`, with `NOWHERE` written into its files as their place.
+
+    `timeout` is the limit in seconds for each request to a server.
+    """
     version = format_version(target.python)
     if importlib.util.find_spec("rattler") is None:
         raise BadInput(
@@ -52,6 +55,7 @@ def install_python(target: Target, work: Path) -> Installation:
     folder, answer = work / "conda", work / "answer.json"
     request = {
         "channel": get_channel(),
+        "timeout": timeout,
         "offline": is_offline(),
         "spec": f"python {version}.* {build}",
         "subdir": _SUBDIRS[target.os, target.machine],
@@ -79,7 +83,10 @@ def _explain(error: str, cause: str, target: Target) -> str:
         wanted += f" with glibc {format_version(target.glibc)}" if target.glibc else ""
         return f"conda-forge has no {wanted} ({cause}); choose another version, {_OR_A_FOLDER}"
     if error == "ConfigError":
-        return f"the settings of rattler or pixi cannot be read: {cause}; correct that file"
+        return (
+            f"the settings of rattler or pixi cannot be read: {cause}; "
+            "correct their config.toml, which is in ~/.config/rattler or ~/.pixi, for instance"
+        )
     fix = "check the network and HTTPS_PROXY, set CONDA_CHANNEL_ALIAS to a mirror"
     fix = "unset CONDA_OFFLINE" if is_offline() else fix
     return f"cannot download {wanted} from conda-forge: {cause}; {fix}, {_OR_A_FOLDER}"

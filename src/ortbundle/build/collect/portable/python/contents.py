@@ -28,8 +28,10 @@ _TK_IN_STDLIB = re.compile(r"tkinter/.*|turtle\.py")
 _TEST_MODULE = re.compile(r"_test.*|_ctypes_test|_xxtestfuzz|xx.*")
 #: These link readline or gdbm, which are under the GPL, or libxcrypt or libnsl, under the LGPL.
 _COPYLEFT_MODULES = ("readline", "_gdbm", "_dbm", "_crypt", "nis")
-#: A copy in the process would be used by every wheel and GPU driver, which may need a newer one.
-_CUSTOMERS_OWN = re.compile(r"lib(stdc\+\+|gcc_s)\.so\.\d")
+#: python.org's installer can add the modules of a debug build and of a free-threaded one.
+_MODULE_OF_OTHER_BUILD = re.compile(r".*(_d|\.cp\d+t-\w+)\.pyd")
+#: The one library of the system that ships, as Python may have been built against a newer one.
+_ZLIB = "libz.so.1"
 _TCL_FOLDER = re.compile(r"(tcl|tk)\d+(\.\d+)?")
 _UNUSED_IN_TCL = re.compile(r"demos|.*\.(c|sh|lib)")
 _UNUSED_IN_ZONES = re.compile(r"build|posix|right|leap.*|.*\.(tab|zi)")
@@ -70,14 +72,16 @@ def list_candidates(python: Installation) -> dict[str, File]:
     places = Places(python.os, python.version)
     files = {places.interpreter: File(python.interpreter)}
     if python.os == "windows":
-        own = ("pythonw.exe", posixpath.basename(places.stdlib_archive))
+        stem = "python{}{}".format(*python.version)
+        own = ("pythonw.exe", "python3.dll", f"{stem}.dll", f"{stem}.zip")
         for name in list_folder(python.folder):
-            if name in own or system.is_python_dll(name) or system.is_msvc_runtime(name):
+            if name in own or system.is_msvc_runtime(name):
                 files[f"{HOME}/{name}"] = File(python.folder / name)
     for name in list_folder(python.extensions):
         module = name.partition(".")[0]
         is_left_out = _TEST_MODULE.fullmatch(module) or module in _COPYLEFT_MODULES
-        if name.endswith((".so", ".pyd")) and not is_left_out:
+        is_module = name.endswith((".so", ".pyd")) and not _MODULE_OF_OTHER_BUILD.fullmatch(name)
+        if is_module and not is_left_out:
             source = python.extensions / name
             files[f"{places.extensions}/{name}"] = File(source, module == "_tkinter")
     for path, source in _walk(python.stdlib, _UNUSED_IN_STDLIB):
@@ -96,11 +100,12 @@ def _add_libraries(contents: Contents, python: Installation, importer: File, fol
     for need in importer.binary.needs if importer.binary else ():
         # python-build-standalone links its libpython by a path from the program.
         name = posixpath.basename(need.name)
-        if system.is_known_dll_or_api_set(name) or _CUSTOMERS_OWN.fullmatch(name):
+        # Every wheel and GPU driver would get our libstdc++, and they may need the customer's.
+        if system.is_system(name) and name != _ZLIB:
             continue
         source = python.find_library(name) if stays_inside(name) else None
         if source is None:
-            if not system.is_system(name):
+            if name != _ZLIB:
                 contents.unshipped.setdefault(name, importer.tk)
             continue
         name = source.name if python.os == "windows" else name

@@ -20,7 +20,7 @@ _WITHOUT_ICU = "icu <0.0a0"
 async def install(request: dict[str, Any]) -> None:
     # These are the files that all rattler's tools share, and pixi's own.
     config = rattler.Config.load_from_default_locations("pixi")
-    client = rattler.Client.from_config(config, timeout=300)
+    client = rattler.Client.from_config(config, timeout=request["timeout"])
     from_cache = rattler.Gateway(
         default_config=rattler.SourceConfig(cache_action="force-cache-only"), client=client
     )

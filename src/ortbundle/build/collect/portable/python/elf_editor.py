@@ -2,6 +2,7 @@
 
 import io
 
+from elftools.common.utils import struct_parse
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
@@ -27,8 +28,7 @@ def strip(data: bytes) -> bytes:
 
     headers, size = b"", elf["e_shentsize"]
     for number in range(elf["e_shnum"]):
-        start = elf["e_shoff"] + number * size
-        header = elf.structs.Elf_Shdr.parse(data[start : start + size])
+        header = struct_parse(elf.structs.Elf_Shdr, elf.stream, elf["e_shoff"] + number * size)
         if number == elf["e_shstrndx"]:
             names = data[header.sh_offset : header.sh_offset + header.sh_size]
             header.sh_offset = len(kept)
@@ -58,18 +58,20 @@ def set_search_path(data: bytes, search_path: str) -> bytes:
         for number, tag in enumerate(tags):
             kind = tag.entry.d_tag
             if kind in _SEARCH_PATH_TAGS:
-                _replace_string(edited, strings + tag.entry.d_val, search_path)
-            elif kind == "DT_NEEDED" and search_path and "/" in tag.needed:
-                path = f"{search_path}/{tag.needed.rpartition('/')[2]}"
-                _replace_string(edited, strings + tag.entry.d_val, path)
+                _replace_string(edited, strings + tag.entry.d_val, search_path.encode())
+            elif kind == "DT_NEEDED" and search_path:
+                start = strings + tag.entry.d_val
+                folder, _, name = data[start : data.index(0, start)].rpartition(b"/")
+                if folder:
+                    _replace_string(edited, start, search_path.encode() + b"/" + name)
             if search_path or kind not in _SEARCH_PATH_TAGS:
                 entries += data[top + number * size : top + (number + 1) * size]
         edited[top : top + len(tags) * size] = entries.ljust(len(tags) * size, b"\0")
     return bytes(edited)
 
 
-def _replace_string(data: bytearray, start: int, text: str) -> None:
+def _replace_string(data: bytearray, start: int, text: bytes) -> None:
     end = data.index(0, start)
     if len(text) > end - start:
         raise NoRoom(text)
-    data[start:end] = text.encode().ljust(end - start, b"\0")
+    data[start:end] = text.ljust(end - start, b"\0")

@@ -6,6 +6,8 @@ import posixpath
 import re
 from typing import Any
 
+from elftools.common.exceptions import ELFError
+
 from ortbundle._app.common.stored import DAMAGED
 from ortbundle.build.collect.portable.python import elf_editor
 from ortbundle.build.collect.portable.python.base import Places
@@ -69,6 +71,8 @@ class Relocator:
             data = elf_editor.set_search_path(data, self._choose_search_path(path, binary))
         except elf_editor.NoRoom as error:
             raise _make_immovable_error(binary) from error
+        except ELFError as error:
+            raise BadInput(f"{binary.path} is damaged; install that Python again") from error
         data = _use_system_paths(posixpath.basename(path), data)
         for prefix in self._prefixes:
             data = _mask_prefix(data, prefix)
@@ -78,11 +82,11 @@ class Relocator:
         """Return the way to Python's own libraries, or nothing for a file that needs none."""
         needs_them = self._links_own_library(binary)
         if path == self._places.interpreter:
-            if needs_them and not _has_search_path(binary):
-                raise _make_immovable_error(binary)
             # Wheels inherit the program's RPATH too, so it has one only if a file relies on that.
             others = (file.binary for file in self._contents.files.values() if file.binary)
             needs_them |= any(self._links_own_library(b) for b in others if not _has_search_path(b))
+            if needs_them and not _has_search_path(binary):
+                raise _make_immovable_error(binary)
         if not needs_them:
             return ""
         way = posixpath.relpath(f"/{self._places.libraries}", posixpath.dirname(f"/{path}"))

@@ -81,7 +81,8 @@ def _get_from_conda(target: Target, progress: Progress) -> BasePython:
             if (python := entry.read()) and not _is_due(entry):
                 return python
             progress(f"getting {name} for {target.os} from conda-forge")
-            source = conda.install_python(target, work)
+            # A build that can do without the download should not wait long for it.
+            source = conda.install_python(target, work, timeout=60 if python else 900)
             contents = choose_contents(source)
             conda.check_hashes(source, contents)
             return entry.write(source, contents, work)
