@@ -102,7 +102,8 @@ def test_caches_are_left_out_but_for_bytecode_that_stays_valid(app, tmp_path):
     for mode in (py_compile.PycInvalidationMode[name] for name in ("TIMESTAMP", "CHECKED_HASH")):
         compiled = app / f"_internal/__pycache__/{mode.name}.pyc"
         py_compile.compile(source, compiled, invalidation_mode=mode)
-    assert packed_names(app) - before == {"_internal/__pycache__/CHECKED_HASH.pyc"}
+    added = {name.rstrip("/") for name in packed_names(app) - before}
+    assert added == {"_internal/__pycache__", "_internal/__pycache__/CHECKED_HASH.pyc"}
 
 
 def test_file_that_blocks_a_cache_is_packed(app):
