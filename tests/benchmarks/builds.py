@@ -66,7 +66,8 @@ def row(name, ours, peer, unit, bar):
 class Bench:
     def __init__(self, work):
         self.work = work
-        self.scripts = Environment.create(work / "env", *RELEASES["1.32"]).scripts
+        self.environment = Environment.create(work / "env", *RELEASES["1.32"])
+        self.scripts = self.environment.scripts
         self.ortbundle = self.scripts / "ortbundle"
 
     def fresh(self, name):

@@ -53,10 +53,8 @@ class OwnFiles:
         )
         for folder in resolved.local_projects:
             files.add_dependency(folder)
-        if source.project:
-            self.project = files.add_project(source.project, hidden)
-        else:
-            self.project = None
+        self.project = source.project and files.add_project(source.project, hidden)
+        if not source.project:
             files.add_scripts([source.path], hidden)
         self.distributions = files.distributions
         for wheel in self.distributions:

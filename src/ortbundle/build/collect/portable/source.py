@@ -60,10 +60,11 @@ class PortableSource:
         settings = self.settings
         system = settings.target or host.OS
         machine = host.get_machine() if system == host.OS else "x86_64"
+        named = None
         if self.python_folder:
             named = read_python_version(self.python_folder)
-        else:
-            named = (3, ort.parse_release(settings.python)[1]) if settings.python else None
+        elif settings.python:
+            named = 3, ort.parse_release(settings.python)[1]
         python = choose_python_version(self.path, named, system)
         glibc = (ort.parse_release(settings.glibc) or _DEFAULT_GLIBC) if system == "linux" else ()
         return Target(system, machine, python, glibc)

@@ -95,7 +95,8 @@ class PortableWriter(Writer):
         known: dict[str, hashes.Entry | None] = {}
         known |= {file.path: found.content for file, found in self._cache.hashes(files).items()}
         known |= {place: hash_bytes(content) for place, content in generated.items()}
-        known |= dict.fromkeys(entry.path for entry in (*plan.files, *plan.stand_ins, *plan.links))
+        known |= dict.fromkeys(file.path for file in (*plan.files, *plan.stand_ins))
+        known |= dict.fromkeys(link.path for link in plan.links)
         return {f"{CONTENTS}/{place}": entry for place, entry in known.items()}
 
 
