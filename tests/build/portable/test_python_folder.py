@@ -87,8 +87,9 @@ def test_customers_own_runtime_is_never_shadowed(folder, name):
 
 def test_library_is_found_where_its_link_could_not_be_made(folder):
     for_linux(folder)
-    (folder / "lib/libssl.so.3").rename(folder / "lib/libssl.so.3.6.1")
-    assert "python/lib/libssl.so.3" in list_files(folder)
+    (folder / "lib/libssl.so.3").rename(folder / "lib/libssl.so.4.6.1")
+    elf.library(folder / "lib/libssl.so.30")
+    assert read(list_files(folder)["python/lib/libssl.so.3"]).soname == "libssl.so.3"
 
 
 def test_program_that_needs_no_library_of_its_own_gives_wheels_no_search_path(folder):

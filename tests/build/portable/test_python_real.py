@@ -292,6 +292,9 @@ def test_authors_conda_environment_works_after_a_move_and_is_not_named(scratch, 
     monkeypatch.setattr(conda, "NOWHERE", str(prefix))
     conda.install_python(target, scratch, timeout=600)
     python = open_python_folder(prefix, target)
+    # A Windows host cannot make the links of a Linux package.
+    run(tool("find"), prefix, "-type", "l", "-delete")
+    assert open_python_folder(prefix, target).key == python.key
     shutil.rmtree(prefix)
     assert find_text(python, scratch) == []
     code = f"{MODULES}import ssl; print(ssl.get_default_verify_paths().openssl_capath)"

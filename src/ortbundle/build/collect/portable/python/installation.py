@@ -12,7 +12,7 @@ from ortbundle._app.common.stored import DAMAGED, list_folder
 from ortbundle._app.common.text import format_version
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.env.source import filter_licence_texts, list_files, read_small_file
-from ortbundle.native.binary import read
+from ortbundle.native.binary import read, try_read
 
 _FIX = "name the folder that has python.exe, or bin and lib, or give a version, as in 3.12"
 
@@ -40,8 +40,10 @@ class Installation:
         if self.os == "windows":
             return self._libraries.get(name.lower())
         # Where links cannot be made, as on Windows, only the file with the full version is there.
-        longer = (path for other, path in self._libraries.items() if other.startswith(f"{name}."))
-        return self._libraries.get(name) or next(longer, None)
+        stem = name.partition(".so")[0] + ".so."
+        alike = (try_read(path) for file, path in self._libraries.items() if file.startswith(stem))
+        by_soname = (binary.path for binary in alike if binary and binary.soname == name)
+        return self._libraries.get(name) or next(by_soname, None)
 
     @cached_property
     def _libraries(self) -> dict[str, Path]:
