@@ -202,7 +202,8 @@ def test_customers_python_settings_and_current_folder_stay_out(app, tmp_path, ta
 
 
 def test_customers_python_options_stay_out(app):
-    assert ask(app, "describe", env={"PYTHONOPTIMIZE": "2", "PYTHONINSPECT": "1"})["asserts"]
+    env = {"PYTHONOPTIMIZE": "2", "PYTHONINSPECT": "1", "PYTHONEXECUTABLE": sys.executable}
+    assert ask(app, "describe", env=env)["asserts"]
 
 
 def test_time_zones_are_found(app):

@@ -12,9 +12,11 @@ CONTENTS = "_internal"
 _OPTION = "-E"
 # The shell runs the first lines, which Python takes for a string. So the file is a Python script
 # too, as an installed entry point is, and `[sys.executable, *sys.argv]` starts the app again.
+# PYTHONEXECUTABLE acts even under -E, and would make Python lose its `site-packages`.
 _SHELL_PART = """\
 #!/bin/sh
 ''':'
+unset PYTHONEXECUTABLE
 ortbundle_launcher=$(command -p readlink -f -- "$0") || exit
 exec "${{ortbundle_launcher%/*}}/{interpreter}" {option} -- "$0" "$@"
 '''
