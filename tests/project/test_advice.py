@@ -11,6 +11,7 @@ SURFACE = (PROJECT / "tests/compatibility/surface.txt").read_text()
 PRINTED_BY = {
     "build": "build vendor",
     "build/collect/folder": "vendor",
+    "build/collect/portable": "build",
     "build/collect/pyinstaller": "build",
     "build/packs": "build",
     "build/project": "build",
@@ -19,6 +20,7 @@ PRINTED_BY = {
     "bundle": "build vendor verify pack",
     "plan/checks": "build vendor verify",
     "plan/checks/conflicts": "build vendor",
+    "plan/checks/consumers": "build vendor",
     "plan/checks/dependencies": "build vendor verify deps",
     "plan/checks/environment": "build vendor",
     "plan/checks/gpu_packs": "build",

@@ -11,6 +11,8 @@ SOURCE = PROJECT / "src/ortbundle"
 #: The table, the runtime's part of it, and the modules that are about the CUDA provider alone.
 ALLOWED = ("catalog/", "_app/common/providers.py")
 ALLOWED += ("plan/checks/environment.py", "_app/ort/cudart.py", "_app/ort/trimmed.py")
+#: Here "cuda" is a value of another package's parameter `device`.
+ALLOWED += ("_app/ort/consumers.py",)
 WORDS = [word for row in providers.PROVIDERS for word in (row.key, row.title, row.name)]
 NAMES = {"CPU", "CUDA", "TENSORRT"}
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ortbundle._app.boot.imports import ImportWatcher
-from ortbundle._app.common import stored
+from ortbundle._app.common import host, stored
 
 #: The file of trusted authorities on Debian and Arch, on Fedora and RHEL, and on SUSE.
 CERTIFICATE_FILES = (
@@ -25,7 +25,7 @@ def apply_patches(python_home: str, watcher: ImportWatcher) -> None:
     # Python reads its own folder as it would PYTHONHOME, and so cuts it at a separator.
     if os.pathsep in python_home:
         sys.base_prefix = sys.base_exec_prefix = python_home
-    if sys.platform != "win32":
+    if host.OS != "windows":
         watcher.after("ssl", _trust_system_certificates)
 
 

@@ -9,11 +9,11 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import ortbundle
 from ortbundle._app.common import telemetry
 from ortbundle._app.common.text import format_version
 from ortbundle.build.write import filesystem
 from ortbundle.build.write.copying import make_zip
+from ortbundle.build.write.runtime_files import list_runtime_sources
 from ortbundle.bundle.files import get_launcher_path
 from ortbundle.plan.layouts import ProgramLayout, PythonLayout
 from ortbundle.plan.layouts.base import make_alias_libraries
@@ -106,12 +106,8 @@ def _make_launchers(layout: ProgramLayout, plan: Plan) -> Iterator[tuple[Path, b
 
 def _zip_runtime(depth: int, version: tuple[int, ...]) -> bytes:
     """Zip the code that runs in the app, uncompressed because a small Python may lack zlib."""
-    package = Path(ortbundle.__file__).parent
-    shipped = [*package.glob("runtime/*.py"), *package.glob("_app/**/*.py")]
-    # A vendored folder has no GPU packs.
-    for_packs = {package / "_app/packs", package / "_app/common/download"}
-    sources = [package / "__init__.py", *(p for p in shipped if for_packs.isdisjoint(p.parents))]
-    texts = {s.relative_to(package.parent).as_posix(): s.read_text("utf-8") for s in sources}
+    sources = list_runtime_sources(with_packs=False)
+    texts = {name: path.read_text("utf-8") for name, path in sources.items()}
     texts[f"{_MODULE}.py"] = _START.format(depth=depth)
     members = {name: text.encode() for name, text in texts.items()}
     # Python does not cache what it compiles from a zip, and ignores another version's bytecode.

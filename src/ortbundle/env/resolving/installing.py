@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import tomlkit
 
+from ortbundle._app.common import host
 from ortbundle._app.common.stored import stays_inside
 from ortbundle._app.common.text import join_first_few
 from ortbundle.env.contents import MACHINE_SPECIFIC
@@ -87,7 +88,7 @@ class Installation:
     def _run_uv(self, packages: Sequence[Package], prefix: Path) -> dict[str, str]:
         """Install, and return the folder of each scheme. uv lays them out for this machine."""
         folders = {"site": "Lib/site-packages", "scripts": "Scripts", "data": "."}
-        if os.name != "nt":
+        if host.OS != "windows":
             python = f"python{sys.version_info[0]}.{sys.version_info[1]}"
             folders = {"site": f"lib/{python}/site-packages", "scripts": "bin", "data": "."}
         (prefix / folders["site"]).mkdir(parents=True)

@@ -15,11 +15,10 @@ from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.env.index import Sources
 from ortbundle.env.resolving import choose_python_version
-from ortbundle.env.target import Target
+from ortbundle.env.target import DEFAULT_GLIBC, Target
 from ortbundle.native.loader.files import absolute_path
 from ortbundle.plan.checks.ignored_settings import refuse_ignored_flags
 
-_DEFAULT_GLIBC = (2, 28)
 _ONLY_FROZEN = "is for PyInstaller, and a portable build cannot honour it"
 
 
@@ -66,7 +65,7 @@ class PortableSource:
         elif settings.python:
             named = 3, ort.parse_release(settings.python)[1]
         python = choose_python_version(self.path, named, system)
-        glibc = (ort.parse_release(settings.glibc) or _DEFAULT_GLIBC) if system == "linux" else ()
+        glibc = (ort.parse_release(settings.glibc) or DEFAULT_GLIBC) if system == "linux" else ()
         return Target(system, machine, python, glibc)
 
     def _refuse_ignored(self, flags: Mapping[str, object]) -> None:
