@@ -102,8 +102,29 @@ def put_on_path(monkeypatch, script):
 def test_without_a_new_makensis_the_error_says_how_to_install_it(monkeypatch, script):
     put_on_path(monkeypatch, script)
     monkeypatch.setitem(sys.modules, "rattler", None)
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
     text = refuse(BadInput)
-    assert "3.08 or newer" in text and "apt install nsis" in text
+    assert "3.08 or newer" in text and "apt install nsis" in text and "[portable]" in text
+
+
+@pytest.mark.wheels
+@pytest.mark.skipif(sys.platform != "linux", reason="conda-forge's NSIS is used only on Linux")
+def test_without_a_makensis_conda_forges_is_fetched_once(monkeypatch):
+    copy, seven_zip = tool("cp"), tool("7zz")
+    put_on_path(monkeypatch, "")
+    Path("bin/cp").symlink_to(copy)
+    # The index of conda-forge is large, so it stays in the cache that the other tests have.
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rattler/cache")
+    monkeypatch.setenv("RATTLER_CACHE_DIR", os.environ.get("RATTLER_CACHE_DIR", str(usual)))
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
+    top, steps = windows_app(Path("app")), []
+    (first,) = make_installer(top, Path("first"), progress=steps.append).archives
+    assert "getting NSIS from conda-forge" in steps
+    assert "viewer.exe" in run(seven_zip, "l", first).stdout
+
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    (second,) = make_installer(top, Path("second")).archives
+    assert second.read_bytes() == first.read_bytes()
 
 
 def test_a_failure_of_makensis_is_reported_with_its_cause(monkeypatch):

@@ -69,10 +69,10 @@ def _iter_dependencies(binary: Binary, folders: Sequence[Path]) -> Iterator[str]
     Python, for example.
     """
     origins = (_FROM_ORIGIN.fullmatch(entry) for entry in binary.runpath or binary.rpath)
-    searched = [*(f"{binary.path.parent}{match[2]}" for match in origins if match), *folders]
+    searched = [*(Path(f"{binary.path.parent}{match[2]}") for match in origins if match), *folders]
     for need in binary.needs:
         entry = debian.find_dependency(need.name)
-        if entry and not any(os.path.isfile(os.path.join(f, need.name)) for f in searched):
+        if entry and not any(os.path.isfile(folder / need.name) for folder in searched):
             yield entry
 
 

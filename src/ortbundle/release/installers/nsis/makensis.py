@@ -1,5 +1,6 @@
 """Find NSIS's compiler, and run it."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -10,7 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ortbundle._app.common import host
+from ortbundle.build.collect.portable.python import conda
+from ortbundle.build.collect.unfrozen.cache import get_cache_folder, get_cache_variable
+from ortbundle.build.write import filesystem
+from ortbundle.build.write.lock import lock_folder
+from ortbundle.build.write.staging import staging
 from ortbundle.diagnostics.findings import BadInput
+from ortbundle.env.target import Target
 
 #: The first release that can hand out the uninstaller as a file.
 _OLDEST = (3, 8)
@@ -18,6 +25,7 @@ _NEEDED = "a setup is made by makensis, of NSIS 3.08 or newer"
 #: After the cause of an error, makensis lists the files and macros that led to it.
 _NO_CAUSE = re.compile(r"(?i)\s*$|(!include: )?error in (script|macro)")
 _LINES_SHOWN = 2
+_CONDA_SPEC, _SECONDS_PER_REQUEST = "nsis >=3.11,<4", 900
 
 
 class Makensis(NamedTuple):
@@ -62,7 +70,38 @@ def find_makensis(progress: Callable[[str], None]) -> Makensis:
     for program in filter(None, _iter_installed()):
         if found := _open(program):
             return found
-    raise BadInput(f"{_NEEDED}, which is not on PATH; install it with: {_name_install_command()}")
+    missing, command = f"{_NEEDED}, which is not on PATH", _name_install_command()
+    if (host.OS, host.get_machine()) != ("linux", "x86_64"):
+        raise BadInput(f"{missing}; install it with: {command}")
+    try:
+        return _get_from_conda(f"or install it with: {command}", progress)
+    except BadInput as error:
+        raise BadInput(f"{missing}, and {error}") from None
+
+
+def _get_from_conda(otherwise: str, progress: Callable[[str], None]) -> Makensis:
+    """One that is in the cache needs no network. conda-forge's runs wherever it is moved to."""
+    top, request = get_cache_folder() / "nsis", ascii((conda.get_channel(), _CONDA_SPEC))
+    folder = top / hashlib.sha256(request.encode()).hexdigest()[:16]
+    program = str(folder / "bin" / "makensis")
+    if found := _open(program):
+        return found
+    package = conda.Package(_CONDA_SPEC, "NSIS", otherwise)
+    try:
+        top.mkdir(parents=True, exist_ok=True)
+        with lock_folder(top, progress), staging(top / "work") as work:
+            if not _open(program):
+                progress("getting NSIS from conda-forge")
+                work.mkdir()
+                new = conda.install_package(package, Target.of_host(), work, _SECONDS_PER_REQUEST)
+                filesystem.remove(folder)
+                filesystem.rename(new, folder)
+    except OSError as error:
+        fix = f"set {get_cache_variable()} to another folder, {otherwise}"
+        raise BadInput(f"{top} cannot be written: {error.strerror}; {fix}") from None
+    if found := _open(program):
+        return found
+    raise BadInput(f"{program} does not run; delete {folder}, {otherwise}")
 
 
 def _iter_installed() -> Iterator[str | None]:

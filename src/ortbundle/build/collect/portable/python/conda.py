@@ -1,4 +1,4 @@
-"""Have py-rattler install conda-forge's Python for a target, and explain why it could not."""
+"""Have py-rattler install a package of conda-forge for a target, and explain why it could not."""
 
 import importlib.util
 import json
@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from ortbundle._app.common.text import format_version
 from ortbundle.build.collect.portable.python.contents import Contents
@@ -26,6 +27,14 @@ _OR_A_FOLDER = "or name a Python's folder with --python"
 _MAX_CAUSE_LENGTH = 400
 
 
+class Package(NamedTuple):
+    #: As conda takes it.
+    spec: str
+    title: str
+    #: How to do without the download. It ends a message, and begins with "or".
+    otherwise: str
+
+
 def get_channel() -> str:
     """Return conda-forge, on the server that conda's own variable names, if that is set."""
     server = os.environ.get("CONDA_CHANNEL_ALIAS", "").strip().rstrip("/")
@@ -37,27 +46,30 @@ def is_offline() -> bool:
 
 
 def install_python(target: Target, work: Path, timeout: int) -> Installation:
-    """Install it under `work`, with `NOWHERE` written into its files as their place.
-
-    `timeout` is the limit in seconds for each request to a server.
-    """
+    """Install it under `work`, with `NOWHERE` written into its files as their place."""
     version = format_version(target.python)
-    if importlib.util.find_spec("rattler") is None:
-        raise BadInput(
-            f"downloading Python {version} needs py-rattler; "
-            f'install "ortbundle[portable]", {_OR_A_FOLDER}'
-        )
-    if (target.os, target.machine) not in _SUBDIRS:
-        raise BadInput(f"no Python can be downloaded for {target.os} on {target.machine}")
     # The name of a build tells it from the free-threaded one, and from PyPy.
     build = "*_cpython" if target.python < (3, 13) else "*_cp{}{}".format(*target.python)
+    package = Package(f"python {version}.* {build}", f"Python {version}", _OR_A_FOLDER)
+    return Installation(install_package(package, target, work, timeout))
+
+
+def install_package(package: Package, target: Target, work: Path, timeout: int) -> Path:
+    """Return its folder under `work`. `timeout` is the limit in seconds for each request."""
+    title, otherwise = package.title, package.otherwise
+    if importlib.util.find_spec("rattler") is None:
+        raise BadInput(
+            f'downloading {title} needs py-rattler; install "ortbundle[portable]", {otherwise}'
+        )
+    if (target.os, target.machine) not in _SUBDIRS:
+        raise BadInput(f"no {title} can be downloaded for {target.os} on {target.machine}")
     linux = {"__unix": "0", "__linux": "3.10", "__glibc": format_version(target.glibc)}
     folder, answer = work / "conda", work / "answer.json"
     request = {
         "channel": get_channel(),
         "timeout": timeout,
         "offline": is_offline(),
-        "spec": f"python {version}.* {build}",
+        "spec": package.spec,
         "subdir": _SUBDIRS[target.os, target.machine],
         "system": {"__win": "10"} if target.is_windows else linux,
         "folder": str(folder),
@@ -70,18 +82,18 @@ def install_python(target: Target, work: Path, timeout: int) -> Installation:
         last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise BadInput(
             f"py-rattler ended with status {child.returncode}: {_shorten(last_line)}; "
-            f'install "ortbundle[portable]" again, {_OR_A_FOLDER}'
+            f'install "ortbundle[portable]" again, {otherwise}'
         )
     if failure := json.loads(answer.read_bytes()):
-        raise BadInput(_explain(failure["error"], _shorten(failure["message"]), target))
-    return Installation(folder.resolve())
+        raise BadInput(_explain(failure["error"], _shorten(failure["message"]), package, target))
+    return folder.resolve()
 
 
-def _explain(error: str, cause: str, target: Target) -> str:
-    wanted = f"Python {format_version(target.python)} for {target.os}"
+def _explain(error: str, cause: str, package: Package, target: Target) -> str:
+    wanted, otherwise = f"{package.title} for {target.os}", package.otherwise
     if error == "SolverError":
         wanted += f" with glibc {format_version(target.glibc)}" if target.glibc else ""
-        return f"conda-forge has no {wanted} ({cause}); choose another version, {_OR_A_FOLDER}"
+        return f"conda-forge has no {wanted} ({cause}); choose another version, {otherwise}"
     if error == "ConfigError":
         return (
             f"the settings of rattler or pixi cannot be read: {cause}; "
@@ -89,7 +101,7 @@ def _explain(error: str, cause: str, target: Target) -> str:
         )
     fix = "check the network and HTTPS_PROXY, set CONDA_CHANNEL_ALIAS to a mirror"
     fix = "unset CONDA_OFFLINE" if is_offline() else fix
-    return f"cannot download {wanted} from conda-forge: {cause}; {fix}, {_OR_A_FOLDER}"
+    return f"cannot download {wanted} from conda-forge: {cause}; {fix}, {otherwise}"
 
 
 def _shorten(message: str) -> str:

@@ -1,4 +1,4 @@
-"""Install conda-forge's Python into a folder. This is run as a script, in a process of its own.
+"""Install a package of conda-forge into a folder. This is run as a script, in its own process.
 
 py-rattler can crash as the interpreter exits. So the answer is a file, and not the exit status.
 """
