@@ -35,6 +35,11 @@ STANDARD_LICENCES = (
     ),
     StandardLicence("MPL-2.0", rf"\bMPL{_VERSION}2", rb"1\.1\. \W*Contributor\W*\s+means"),
 )
+#: Terms that do not ask for their text to go with a copy. `blessing` is SQLite's.
+_WITHOUT_CONDITIONS = re.compile(
+    r"blessing|(The )?Unlicense|CC0(-1\.0)?|0BSD|MIT-0|(LicenseRef-)?Public[- ]Domain",
+    re.IGNORECASE,
+)
 
 
 class Bundled(NamedTuple):
@@ -60,6 +65,10 @@ BUNDLED = (
     # Other wheels' builds of FFmpeg may be under the GPL, and those come with their own texts.
     Bundled("FFmpeg", re.compile(rf"{_IN_QT}(?:lib)?avutil[-.].*"), "LGPL-2.1-or-later"),
 )
+
+
+def needs_text(declared: str) -> bool:
+    return _WITHOUT_CONDITIONS.fullmatch(declared.strip()) is None
 
 
 def find_missing_texts(declared: str, texts: list[bytes]) -> list[StandardLicence]:

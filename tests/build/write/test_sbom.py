@@ -155,3 +155,11 @@ def test_real_qt_wheels_get_the_texts_that_they_lack(scratch, binding, platform)
     for name in ("Qt", "pyqt6-qt6" if binding == "PyQt6" else "shiboken6"):
         text = b"".join(notices.texts(name).values())
         assert b"GNU LESSER GENERAL PUBLIC LICENSE" in text and STANDARD["GPL-3.0"] in text
+
+
+@pytest.mark.parametrize(
+    ("terms", "noted"), [("blessing", False), ("Unlicense", False), ("CC0-1.0 AND MIT", True)]
+)
+def test_package_in_the_public_domain_needs_no_text(tmp_path, terms, noted):
+    notices = Notices(wheel(tmp_path, "zeta", f"License-Expression: {terms}"))
+    assert bool(notices.findings) == noted and "zeta" in notices.components

@@ -36,6 +36,14 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
 
+    @property
+    def declared(self) -> str:
+        return self.licence.expression or self.licence.words
+
+    @property
+    def lacks_text(self) -> bool:
+        return not self.texts and standard_licences.needs_text(self.declared)
+
 
 def group_by_origin(files: Iterable[PlannedFile]) -> Iterator[Origin]:
     groups: dict[tuple[str, str], list[PlannedFile]] = defaultdict(list)
@@ -79,7 +87,7 @@ def check_origins(origins: Sequence[Origin], plan: Plan | None, own: str) -> Ite
     lacking = [
         str(origin) if origin.is_known else f"{origin}, of unknown origin"
         for origin in origins
-        if not origin.texts and origin.name not in exempt
+        if origin.lacks_text and origin.name not in exempt
     ]
     if lacking:
         yield _report_missing_texts(first_few(lacking, _SHOWN), "note")
@@ -96,7 +104,7 @@ def check_licences(plan: Plan) -> Iterator[Finding]:
         message = "ortbundle does not know whether these libraries may be redistributed"
         fix = "read their licences, and if they allow it, build with: --waive licence-unknown"
         yield diagnose("licence-unknown", message, fix, unknown)
-    if lacking := [str(origin) for origin in found if not origin.texts and origin.name != _MSVC]:
+    if lacking := [str(origin) for origin in found if origin.lacks_text and origin.name != _MSVC]:
         yield _report_missing_texts(lacking, "warning")
 
 
@@ -126,8 +134,8 @@ def _find_bundled_libraries(source: LibrarySource) -> Iterator[Origin]:
 
 
 def _add_standard_texts(origin: Origin) -> Origin:
-    declared, texts = origin.licence.expression or origin.licence.words, dict(origin.texts)
-    for row in standard_licences.find_missing_texts(declared, list(texts.values())):
+    texts = dict(origin.texts)
+    for row in standard_licences.find_missing_texts(origin.declared, list(texts.values())):
         texts[make_unique_name(row.path.name, texts)] = row.path.read_bytes()
     return origin._replace(texts=texts)
 
