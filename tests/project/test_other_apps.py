@@ -1,11 +1,11 @@
 """New uv projects around other people's packages become running apps, with no recipe."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -13,125 +13,14 @@ from uv import find_uv_bin
 
 from support import real
 from support.environments import PROJECT, RELEASES, Environment, uv
+from support.other_apps import APPS, ONLY_FROZEN, ONLY_PORTABLE, SENTENCE, VOICE, format_module
 from support.process import run
 
 pytestmark = [*real.MARKS, pytest.mark.slow]
-SENTENCE = "The birch canoe slid on the smooth planks."
-VOICE = "en_US-ljspeech-medium.onnx"
 #: What rembg itself expects of its download.
 U2NET_MD5 = "60024c5c889badc19c04ad937298a77b"
-
-#: For each requirement: the inputs that the app gets as arguments, and its code.
-APPS = {
-    "rapidocr": (
-        [],
-        """
-        from PIL import Image, ImageDraw
-        from rapidocr import RapidOCR
-
-        page = Image.new("RGB", (480, 120), "white")
-        ImageDraw.Draw(page).text((20, 30), "Frozen 2468", "black", font_size=48)
-        assert "".join(RapidOCR()(page).txts).replace(" ", "") == "Frozen2468"
-        """,
-    ),
-    "rembg": (
-        ["u2net"],
-        """
-        os.environ["U2NET_HOME"] = os.path.abspath(sys.argv[1])
-        import rembg
-        from PIL import Image, ImageDraw
-
-        picture = Image.new("RGB", (96, 96), "lightblue")
-        ImageDraw.Draw(picture).ellipse((24, 24, 72, 72), "darkred")
-        session = rembg.new_session("u2net")
-        cut = rembg.remove(picture, alpha_matting=True, session=session, post_process_mask=True)
-        assert cut.getpixel((2, 2))[3] < 10 and cut.getpixel((48, 48))[3] > 245
-        # Numba's cache is the user's, and is not keyed on the current folder.
-        cached = os.listdir(os.path.expanduser("~/.cache/numba"))
-        folder = os.path.join(sys.executable, "pymatting", "util")
-        assert f"util_{hashlib.sha1(folder.encode()).hexdigest()}" in cached, cached
-        """,
-    ),
-    # Its models are on no registry. This one has the shape of its 3D landmark model.
-    "insightface": (
-        [],
-        """
-        import numpy, onnx
-        from insightface.app.common import Face
-        from insightface.data import get_image
-        from insightface.model_zoo.landmark import Landmark
-
-        model = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["": 13]>
-            landmarks (float[1, 3, 192, 192] data) => (float[1, 3309] points)
-            <int64[1] start = {0}, int64[1] end = {3309}, int64[1] axis = {1}>
-            { flat = Flatten(data)  points = Slice(flat, start, end, axis) }''')
-        onnx.save(model, "landmarks.onnx")
-        landmarks, face = Landmark("landmarks.onnx"), Face(bbox=numpy.array([460, 260, 580, 420]))
-        landmarks.get(get_image("t1"), face)
-        assert landmarks.mean_lmk.shape == (68, 3) and face.pose.shape == (3,)
-        """,
-    ),
-    "faster-whisper": (
-        ["whisper", "speech"],
-        """
-        from faster_whisper import WhisperModel
-
-        model = WhisperModel(sys.argv[1], device="cpu")
-        segments, _ = model.transcribe(sys.argv[2], language="en", temperature=0, vad_filter=True)
-        assert "smooth" in "".join(segment.text for segment in segments)
-        """,
-    ),
-    "piper-tts": (
-        ["voice"],
-        f"""
-        from piper import PiperVoice
-
-        voice = PiperVoice.load(os.path.join(sys.argv[1], {VOICE!r}))
-        sound = b"".join(chunk.audio_int16_bytes for chunk in voice.synthesize({SENTENCE!r}))
-        assert 1.5 < len(sound) / 2 / voice.config.sample_rate < 5
-        """,
-    ),
-    "magika": (
-        [],
-        """
-        from magika import Magika
-
-        page = b"<!DOCTYPE html><html><head><title>Hi</title></head><body><p>Hi</p></body></html>"
-        result = Magika().identify_bytes(page)
-        assert result.dl.label == result.output.label == "html"
-        """,
-    ),
-    "ddddocr": (
-        [],
-        """
-        import ddddocr
-        from PIL import Image, ImageDraw
-
-        page = Image.new("RGB", (160, 64), "white")
-        ImageDraw.Draw(page).text((20, 4), "2468", "black", font_size=48)
-        assert ddddocr.DdddOcr(show_ad=False).classification(page) == "2468"
-        """,
-    ),
-    "onnx-asr": (
-        ["one_word"],
-        """
-        import numpy, onnx_asr
-
-        model = onnx_asr.load_model("nemo-conformer-ctc", sys.argv[1])
-        assert model.recognize(numpy.ones(8000, "float32"), sample_rate=8000) == "word0"
-        """,
-    ),
-    # No more of it runs without a GPU.
-    "cupy-cuda12x": (
-        [],
-        """
-        import cupy, onnxruntime
-
-        assert cupy.cuda.nvrtc.getVersion()[0] == 12
-        assert os.path.isfile(os.path.join(cupy.__path__[0], "_core/include/cupy/carray.cuh"))
-        """,
-    ),
-}
+#: What a build must report, besides its success.
+REPORTED = {"PySide6": r"(?i)glibc-raised.*needs glibc 2\.3\d .* no wheel of pyside6"}
 
 
 @pytest.fixture(scope="module")
@@ -167,16 +56,36 @@ def whisper(tools, scratch):
     return scratch / "whisper"
 
 
+def save_model(text, folder):
+    folder.mkdir()
+    script = "import onnx.parser, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), sys.argv[2])"
+    maker = Environment.create(folder.with_name("maker"), "onnx")
+    maker.run("python", "-c", script, text, folder / "model.onnx")
+    return folder
+
+
+@pytest.fixture
+def language_model(scratch):
+    """A decoder with no layers, which follows each token with the next higher one."""
+    text = """<ir_version: 8, opset_import: ["": 13]>
+        count (int64[B, T] input_ids) => (float[B, T, 8] logits)
+        <int64 one = {1}, int64 size = {8}, float[2] values = {0, 1}>
+        { next = Add(input_ids, one)  logits = OneHot(next, size, values) }"""
+    folder = save_model(text, scratch / "language_model")
+    decoder = {"filename": "model.onnx", "num_hidden_layers": 0}
+    tokens = {"vocab_size": 8, "context_length": 8, "eos_token_id": 7, "pad_token_id": 0}
+    config = {"model": {"type": "decoder", "decoder": decoder, **tokens}}
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    return folder
+
+
 @pytest.fixture
 def one_word(scratch):
     """A model with the shape of NeMo's, which hears its first word in any sound."""
     text = """<ir_version: 8, opset_import: ["": 13]>
         hear (float[B, 80, T] audio_signal, int64[B] length) => (float[B, T, 80] logprobs)
         { frames = Transpose<perm = [0, 2, 1]>(audio_signal)  logprobs = Sub(frames, frames) }"""
-    (folder := scratch / "one_word").mkdir()
-    script = "import onnx.parser, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), sys.argv[2])"
-    maker = Environment.create(scratch / "maker", "onnx")
-    maker.run("python", "-c", script, text, folder / "model.onnx")
+    folder = save_model(text, scratch / "one_word")
     words = [*(f"word{n}" for n in range(79)), "<blk>"]
     (folder / "vocab.txt").write_text("".join(f"{word} {n}\n" for n, word in enumerate(words)))
     return folder
@@ -192,9 +101,10 @@ def u2net(scratch):
     return folder
 
 
-@pytest.mark.parametrize("package", APPS)
-def test_new_project_runs_after_at_most_one_printed_fix(package, scratch, request):
-    inputs, code = APPS[package]
+@pytest.fixture
+def shell(package, scratch, request):
+    """Runs commands in a new project with the app's code. `$SMOKE` has the app's arguments."""
+    inputs, code = (APPS | ONLY_FROZEN | ONLY_PORTABLE)[package]
     smoke = " ".join(f'"{request.getfixturevalue(name)}"' for name in inputs)
     project = scratch / "demo"
     path = os.pathsep.join([str(Path(find_uv_bin()).parent), os.environ["PATH"]])
@@ -204,18 +114,45 @@ def test_new_project_runs_after_at_most_one_printed_fix(package, scratch, reques
         return run("sh", "-ec", commands, cwd=project, env=env, timeout=2400, **options)
 
     project.mkdir()
-    shell(f"uv init --package; uv add '{package}' '{RELEASES['1.26'][0]}'")
-    shell(f"uv add --dev --editable '{PROJECT}'")
-    body = textwrap.indent(textwrap.dedent(code), "    ")
-    (project / "src/demo/__init__.py").write_text(f"import hashlib, os, sys\ndef main():{body}")
+    shell("uv init --package")
+    (project / "src/demo/__init__.py").write_text(format_module(code))
+    return shell
 
+
+def check_success(result):
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0
+    assert re.search("smoke test.* passed|passed.* smoke test", result.stdout)
+
+
+@pytest.mark.parametrize("package", APPS | ONLY_FROZEN)
+def test_new_project_runs_after_at_most_one_printed_fix(package, shell):
+    shell(f"uv add '{package}' '{RELEASES['1.26'][0]}'; uv add --dev --editable '{PROJECT}'")
     build = 'uv run ortbundle build . --hardlink --smoke="$SMOKE"'
     result = shell(build, status=None)
     if "error[mixed-onnxruntime]" in result.stderr:
         print(result.stderr)
         shell(re.search(r"fix: (.*(\n {7}.*)*)", result.stderr)[1])
         result = shell(build, status=None)
-    print(result.stdout, result.stderr)
-    assert result.returncode == 0
+    check_success(result)
     assert f"level reached: {real.top_level()}" in result.stdout
-    assert re.search("smoke test.* passed|passed.* smoke test", result.stdout)
+
+
+def build_portable(shell, requirements, options):
+    shell(f"uv add --no-sync {requirements}")
+    build = f"'{sys.executable}' -m ortbundle build . --portable --smoke=\"$SMOKE\" {options}"
+    check_success(result := shell(build, status=None))
+    return result
+
+
+@pytest.mark.parametrize("package", APPS | ONLY_PORTABLE)
+def test_portable_project_runs_with_no_fix(package, shell):
+    result = build_portable(shell, f"'{package}' onnxruntime", "--no-cuda")
+    assert re.search(REPORTED.get(package, ""), result.stderr)
+
+
+@pytest.mark.parametrize("package", ["magika"])
+def test_portable_project_gets_the_gpu_wheel_where_its_package_brings_the_cpu_one(package, shell):
+    result = build_portable(shell, f"'{package}' onnxruntime-gpu==1.32.0", "--hardlink")
+    assert re.search(r"onnxruntime-gpu\S* \S* ?ships without onnxruntime", result.stderr)
+    assert f"level reached: {real.top_level()}" in result.stdout
