@@ -170,6 +170,8 @@ def _make_parser() -> console.Parser:
     parser.option("--python VERSION|DIR", text)
     text = "the oldest glibc that the app must run on (default: 2.28, if its wheels allow that)"
     parser.option("--glibc VERSION", text)
+    text = "also ship the dependencies of this extra of the project"
+    parser.repeated("--extra NAME", text, dest="extras")
 
     parser.section("GPU packs: a small app that fetches the GPU libraries on the user's machine")
     text = "whether the app downloads its GPU libraries instead of shipping them (default: no)"

@@ -87,6 +87,8 @@ class Settings:
     python: str = ""
     #: The oldest glibc that a portable app must run on.
     glibc: str = ""
+    #: The project's extras whose dependencies a portable app gets.
+    extras: tuple[str, ...] = ()
     #: For `pack`: the words of the command that signs a Windows file. They may hold a password.
     sign: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     #: Not a setting: the name and version under `[project]`, for the app's doctor.
@@ -143,6 +145,7 @@ class Settings:
         values = {name: getattr(self, field.name) for name, field in _FIELDS.items()}
         del values["icon"], values["add-data"], values["smoke"], values["smoke-env"]
         del values["portable"], values["target"], values["python"], values["sign"]
+        del values["extras"]
         return values | {key: tuple(map(os.path.basename, values[key])) for key in _PATHS}
 
 

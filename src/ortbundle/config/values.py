@@ -224,6 +224,11 @@ def _check_glibc(text: str) -> None:
         raise BadInput(f"cannot be {text!r}; give a version from {_OLDEST_GLIBC} on, as in 2.28")
 
 
+def _check_extra(text: str) -> None:
+    if not re.fullmatch(r"(?ai)[a-z0-9]([\w.-]*[a-z0-9])?", text):
+        raise BadInput(f"cannot have {text!r}; give the name of an extra alone, as in gpu")
+
+
 def _check_host(text: str) -> None:
     if not re.fullmatch(r"[\w.-]+", text):
         # The text is not repeated, as an address may hold a token.
@@ -247,6 +252,7 @@ def _check_parses(text: str, parse: Callable[[str], object]) -> None:
 #: The check of a setting's word, or of each word in its list.
 _WORD_CHECKS: dict[str, Callable[[str], None]] = {
     "app-id": _check_app_id,
+    "extras": _check_extra,
     "glibc": _check_glibc,
     "gpu": lambda text: _check_parses(text, parse_gpu),
     "gpu-pack-install": lambda text: _check_choice(text, INSTALL_POLICIES),

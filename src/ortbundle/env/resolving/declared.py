@@ -1,7 +1,7 @@
 """Find where a project or a script states its dependencies, and put them as uv takes them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import tomlkit
 from packaging.requirements import Requirement
 
-from ortbundle.config.settings import read_toml
+from ortbundle.config.settings import Settings, read_toml
 from ortbundle.diagnostics.findings import Finding
 from ortbundle.diagnostics.remedies import Installer, Remedy
 from ortbundle.env.contents import marker_applies, parse_requirement_list, read_requirements
 from ortbundle.env.index import Sources
 from ortbundle.env.resolving import running
+from ortbundle.env.resolving.extras import Extras
 from ortbundle.env.resolving.texts import (
     get_list,
     get_table,
@@ -46,7 +47,13 @@ class Declared:
     hashes: dict[str, set[str]] = field(default_factory=dict)
     #: The name of a project whose build back end computes its dependencies.
     dynamic_name: str = ""
+    #: The chosen extras of a project. `listed` has their requirements too.
+    extras: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def extra_options(self) -> list[str]:
+        return [f"--extra={name}" for name in self.extras]
 
     @property
     def is_project(self) -> bool:
@@ -61,7 +68,10 @@ class Declared:
 
     @property
     def installer(self) -> Installer:
-        return _FileEditor(uv=True, title=self.title, then=self.relock if self.lock else "")
+        # An author who has chosen extras knows of them.
+        extras = Extras(self.source) if self.is_project and not self.extras else None
+        then = self.relock if self.lock else ""
+        return _FileEditor(uv=True, title=self.title, extras=extras, then=then)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,12 +79,16 @@ class _FileEditor(Installer):
     """Words a remedy as a change to the file that lists the dependencies."""
 
     title: str
+    #: Those to suggest, where one has what a remedy installs.
+    extras: Extras | None
 
     def commands(self, remedy: Remedy) -> str:
         if "--force-reinstall" in remedy.options:
             names = (entry.name for entry in parse_requirement_list(remedy.install))
             return f"uv cache clean {' '.join(names)}\nthen delete the build's work folder"
         wanted = {entry.name for entry in parse_requirement_list(remedy.install)}
+        if self.extras and not remedy.uninstall and (found := self.extras.find_with(wanted)):
+            return f"build with {' or '.join(f'--extra {name}' for name in found)}"
         unwanted = [name for name in remedy.uninstall if name not in wanted]
         changes = [f"drop {', '.join(unwanted)}"] if unwanted else []
         if remedy.install:
@@ -83,15 +97,15 @@ class _FileEditor(Installer):
         return self._join_steps([edit] if changes else [], remedy)
 
 
-def read_declared(source: Path, target: Target, scratch: Path, *, cuda: bool) -> Declared:
+def read_declared(source: Path, target: Target, scratch: Path, settings: Settings) -> Declared:
     """`scratch` takes the files that are written for uv."""
     if source.suffix == ".toml":
-        return _read_project(source, scratch)
+        return _read_project(source, scratch, settings.extras)
     if (metadata := read_inline_metadata(source)) is not None:
         return _read_inline_metadata(source, metadata, scratch)
     if (file := source.with_name("requirements.txt")).is_file():
         return _read_requirements_file(source, file)
-    needed = running.find_requirements(source, target, BUILD_TOOLS, cuda=cuda)
+    needed = running.find_requirements(source, target, BUILD_TOOLS, cuda=settings.cuda)
     return Declared(
         source=source,
         title=f"a requirements.txt beside {source.name}, with all else that it needs",
@@ -140,10 +154,12 @@ def write_lines(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def _read_project(pyproject: Path, scratch: Path) -> Declared:
+def _read_project(pyproject: Path, scratch: Path, chosen: Sequence[str]) -> Declared:
     project = get_table(read_toml(pyproject, required=True), "project")
+    extras = Extras(pyproject)
+    names = extras.choose(chosen)
     is_dynamic = "dependencies" in get_list(project, "dynamic")
-    for_uv, files = pyproject, _list_setuptools_files(pyproject) if is_dynamic else []
+    for_uv, files = pyproject, _list_setuptools_files(pyproject) if is_dynamic and not names else []
     # Asking setuptools for the content of these files would cost seconds at every build.
     if files and all(map(Path.is_file, files)) and not _has_uv_sources(pyproject.parent):
         for_uv = write_lines(scratch / "dynamic.txt", read_requirement_lines(files))
@@ -152,9 +168,12 @@ def _read_project(pyproject: Path, scratch: Path) -> Declared:
         title="the dependencies of pyproject.toml",
         input=for_uv,
         folder=pyproject.parent,
-        listed=list_project_requirements(pyproject),
+        listed=[*list_project_requirements(pyproject), *extras.list_requirements(names)],
+        extras=names,
         lock=_find_lock(pyproject.parent),
-        dynamic_name=str(project.get("name", "")) if is_dynamic else "",
+        dynamic_name=str(project.get("name", ""))
+        if is_dynamic or (names and extras.is_dynamic)
+        else "",
     )
 
 

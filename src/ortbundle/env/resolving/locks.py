@@ -50,7 +50,7 @@ def _export(lock: Path, text: str, solver: Solver, target: Target, *mode: str) -
     declared, scratch = solver.declared, solver.scratch
     options = [*mode, "--format=pylock.toml"]
     if declared.is_project:
-        options += ["--no-default-groups", "--no-emit-project"]
+        options += ["--no-default-groups", "--no-emit-project", *declared.extra_options]
     else:
         options += ["--script", str(declared.source)]
 
@@ -76,7 +76,7 @@ def _read_pylock(lock: Path, declared: Declared, target: Target) -> list[Package
     document = parse_toml(read_text(lock), lock)
     try:
         _check_target(document, document.get("environments", ()), lock, declared, target)
-        return read_packages(document, lock.parent, target)
+        return read_packages(document, lock.parent, target, declared.extras)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{lock} is damaged ({type(error).__name__}); {declared.relock}") from None
 

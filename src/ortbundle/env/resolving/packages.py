@@ -100,12 +100,15 @@ class Package:
         return Package(table | {key: self.table[key] for key in _SOURCES if key in self.table})
 
 
-def read_packages(lock: Table, folder: Path, target: Target) -> list[Package]:
+def read_packages(
+    lock: Table, folder: Path, target: Target, extras: Iterable[str] = ()
+) -> list[Package]:
     """Return what a lock has for `target`. Its relative paths start from `folder`."""
     groups = frozenset(lock.get("default-groups", ()))
+    chosen = {"dependency_groups": groups, "extras": frozenset(extras)}
     packages = []
     for table in lock.get("packages", ()):
-        if "marker" in table and not marker_holds(table["marker"], target, groups):
+        if "marker" in table and not marker_holds(table["marker"], target, **chosen):
             continue
         sources = (table[key] for key in _SOURCES if key in table)
         for file in (*table.get("wheels", ()), *sources):
@@ -117,8 +120,8 @@ def read_packages(lock: Table, folder: Path, target: Target) -> list[Package]:
     return sorted(packages, key=lambda package: package.name)
 
 
-def marker_holds(marker: str, target: Target, groups: frozenset[str] = frozenset()) -> bool:
-    variables = {**target.marker_variables(), "dependency_groups": groups}
+def marker_holds(marker: str, target: Target, **chosen: frozenset[str]) -> bool:
+    variables = {**target.marker_variables(), **chosen}
     return Marker(marker).evaluate(variables, "lock_file")  # type: ignore[arg-type]
 
 

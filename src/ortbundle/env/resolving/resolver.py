@@ -85,7 +85,7 @@ def resolve(
     with tempfile.TemporaryDirectory(prefix="ortbundle-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
         try:
-            declared = read_declared(source, target, scratch, cuda=settings.cuda)
+            declared = read_declared(source, target, scratch, settings)
             run = _Run(declared, target, settings, store, scratch, progress, glibc_is_named)
             return run.resolve(find_missing)
         except InstallerFailed as error:

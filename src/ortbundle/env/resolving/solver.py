@@ -124,6 +124,7 @@ class Solver:
         declared, scratch = self.declared, self.scratch
         constraints = (*declared.constraints, *self.constraints)
         files: list[str | Path] = [declared.input] if self.with_declared else []
+        files += declared.extra_options if self.with_declared else []
         files.append(write_lines(scratch / "more.txt", self.requirements))
         files += ["--constraints", write_lines(scratch / "constraints.txt", constraints)]
         files += ["--excludes", write_lines(scratch / "excludes.txt", BUILD_TOOLS)]

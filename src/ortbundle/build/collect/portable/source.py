@@ -76,6 +76,8 @@ class PortableSource:
                 f"the setting {name} {_ONLY_FROZEN}, as it ships whole wheels; remove it"
             )
         refuse_ignored_flags(flags, settings)
+        if "extras" in flags and settings.extras and not self.project:
+            raise BadInput("--extra is for a project, and a script has no extras; remove it")
         if "glibc" in flags and self.target.is_windows:
             raise BadInput("--glibc is for a Linux app; remove it")
         if flags.get("smoke", False) is not False and not self.runs_here:
