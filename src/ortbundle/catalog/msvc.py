@@ -11,10 +11,10 @@ CORE = (
     "msvcp140_atomic_wait.dll",
     "msvcp140_codecvt_ids.dll",
 )
-#: OpenMP links no other member, so its version need not agree with theirs.
-OPENMP = "vcomp140.dll"
+#: OpenMP and C++ AMP. No other member links them, and Qt ships old ones beside a new runtime.
+INDEPENDENT = ("vcamp140.dll", "vcomp140.dll")
 #: Spelled out, because System32 also has debug builds and .NET's own, which may not be passed on.
-MEMBERS = (*CORE, "concrt140.dll", "vcamp140.dll", "vccorlib140.dll", OPENMP)
+MEMBERS = (*CORE, "concrt140.dll", "vccorlib140.dll", *INDEPENDENT)
 
 #: Wine's replacements have this where a PE file has its MS-DOS program.
 WINE_MARKS = (b"Wine builtin DLL", b"Wine placeholder DLL")

@@ -8,6 +8,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+#: From the head of distlib's `PC/launcher.c`.
+LAUNCHER_NOTICE = Path(__file__).with_name("licence_texts") / "distlib-launcher.txt"
+
 
 class StandardLicence(NamedTuple):
     name: str

@@ -74,7 +74,7 @@ def plan_replacements(
         version = get_release(copy) if copy else None
         line = f"{path} {describe_version(version)} (from {source.parent})"
         if name not in runtime.files:
-            if name != msvc.OPENMP and version != runtime.version:
+            if name not in msvc.INDEPENDENT and version != runtime.version:
                 mixed.append(f"{line} stays, as {runtime.folder} has no such file")
             continue
         if path.lower() not in planned:

@@ -25,6 +25,7 @@ from ortbundle.plan.checks.app_binaries import check_app_binaries
 from ortbundle.plan.checks.dependencies import check_dependencies
 from ortbundle.plan.checks.portability import check_crash_without_driver
 from ortbundle.plan.layouts import PyInstallerLayout
+from ortbundle.verify.dll_search import check_dll_search
 
 
 def walk_bundle(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> Closure:
@@ -185,6 +186,8 @@ def check_rest_of_app(
     frozen = bundle.layout is PyInstallerLayout
     names = {name.lower() for name in known}
     yield from check_app_binaries(bundle.contents, binaries_to_check, names, frozen=frozen)
+    if bundle.is_portable and platform[0] == "windows":
+        yield from check_dll_search(bundle, binaries_to_check, folders, names)
     if bundle.is_built:
         yield from msvc.check_copies(binaries)
 

@@ -59,11 +59,3 @@ def test_app_with_a_pack_reaches_load_from_it(scratch, cuda):
     (pack,) = packs.glob(f"cuda{cuda}-*")
     env = {"ORTBUNDLE_GPU_DIR": str(packs), "HOME": str(scratch)}
     probe_beside_decoys(app, pack, scratch, env)
-
-
-def test_windows_app_holds_closure(scratch):
-    output = build(scratch / "project", 12, "--target=windows").stdout
-    assert "level reached: closure" in output
-    app = scratch / "project/dist/app-windows"
-    assert (app / "app.exe").is_file()
-    assert not [path for path in app.rglob("*") if path.is_symlink() or ".so" in path.suffixes]

@@ -25,8 +25,16 @@ def apply_patches(python_home: str, watcher: ImportWatcher) -> None:
     # Python reads its own folder as it would PYTHONHOME, and so cuts it at a separator.
     if os.pathsep in python_home:
         sys.base_prefix = sys.base_exec_prefix = python_home
-    if host.OS != "windows":
+    if host.OS == "windows":
+        watcher.before("tkinter", _forget_other_tcl)
+    else:
         watcher.after("ssl", _trust_system_certificates)
+
+
+def _forget_other_tcl() -> None:
+    """Some installers set these for the whole machine. Python then does not name its own Tcl."""
+    for name in ("TCL_LIBRARY", "TK_LIBRARY"):
+        os.environ.pop(name, None)
 
 
 def _trust_system_certificates(ssl: ModuleType) -> None:

@@ -29,10 +29,14 @@ def run_task(task: str, seconds: float) -> tuple[int, Any]:
     # With `force`, even an intact ONNX Runtime can crash on a machine with no GPU.
     env = {name: value for name, value in os.environ.items() if name != providers.VARIABLE}
     null = subprocess.DEVNULL
+    # A worker of a windowed program starts the main launcher, which may open a console.
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "answer.json")
         command = [program.get_path(), FLAG, task, path]
-        child = subprocess.Popen(command, env=env, stdin=null, stdout=null, stderr=null)
+        child = subprocess.Popen(
+            command, env=env, stdin=null, stdout=null, stderr=null, creationflags=flags
+        )
         try:
             status = child.wait(seconds)
         except subprocess.TimeoutExpired:

@@ -31,13 +31,16 @@ def source_closure(roots: Sequence[Binary], sources: LibraryIndex) -> Closure:
     return walk(roots, Scope(sources=sources))
 
 
-def walk(roots: Sequence[Binary], scope: Scope | Mapping[Path, Scope]) -> Closure:
+def walk(
+    roots: Sequence[Binary], scope: Scope | Mapping[Path, Scope], known: Iterable[Binary] = ()
+) -> Closure:
     """Return what `roots` need, under one scope or under one for each root's path.
 
     Each root gets a process of its own, so that one cannot hide what another lacks. The exception
-    is a root that another one requires: it is checked as that one loads it.
+    is a root that another one requires: it is checked as that one loads it. The `known` files are
+    not read again.
     """
-    return _Walk(roots).run(scope)
+    return _Walk(roots, known).run(scope)
 
 
 class _Importer(NamedTuple):
@@ -79,9 +82,9 @@ class _Queue:
 
 
 class _Walk:
-    def __init__(self, roots: Sequence[Binary]) -> None:
+    def __init__(self, roots: Sequence[Binary], known: Iterable[Binary]) -> None:
         self._roots = tuple(roots)
-        self._files = FileCache(roots)
+        self._files = FileCache((*known, *roots))
         #: By name, by file, and by whether the file failed to load.
         self._nodes: dict[tuple[str, Path | None, bool], Node] = {}
         self._tried = self._tried_text = 0

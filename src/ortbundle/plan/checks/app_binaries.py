@@ -1,7 +1,8 @@
 """Find the libraries that the app's own binaries link and that the bundle lacks.
 
 Packages load their libraries by path, or add folders to the search, in ways that no walk can see.
-So a library counts as present if the bundle has it anywhere.
+So a library counts as present if the bundle has it anywhere. For a portable Windows app, whose
+code can be read, `verify.dll_search` also checks where it lies.
 """
 
 import os
@@ -18,7 +19,7 @@ from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.native.binary import Binary
 from ortbundle.native.loader.windows import is_in_system_folder
 
-_SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 _MESSAGES = {
     "error": "the app needs {}, which the bundle lacks",
     "warning": "a part of the app needs {}, which the bundle lacks",
@@ -36,7 +37,7 @@ def check_app_binaries(
     `frozen` holds whole packages, so nothing says that the app uses a binary, and none is an error.
     """
     links = Links(contents, binaries)
-    missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in _SEVERITIES}
+    missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in SEVERITIES}
     from_desktop: set[str] = set()
     for path, importance in links.rank(frozen=frozen).items():
         for name in links.absent[path]:
@@ -49,10 +50,10 @@ def check_app_binaries(
             # A package for the GPU usually runs on the CPU without NVIDIA's libraries.
             lenient = importance == "error" and nvidia.is_toolkit_library(name)
             # The most important users come first, and decide where a library is listed.
-            listed_at = (level for level in _SEVERITIES if name in missing[level])
+            listed_at = (level for level in SEVERITIES if name in missing[level])
             level = next(listed_at, "warning" if lenient else importance)
             missing[level].setdefault(name, []).append(path)
-    yield from (_report_missing(level, users) for level, users in missing.items() if users)
+    yield from (_report_missing(level, users, frozen) for level, users in missing.items() if users)
     if from_desktop:
         names = ", ".join(map(_append_package_name, sorted(from_desktop)))
         message = (
@@ -102,7 +103,7 @@ class Links:
                 if path not in ranks:
                     ranks[path] = severity
                     queue += self.present[path]
-        return dict(sorted(ranks.items(), key=lambda item: _SEVERITIES.index(item[1])))
+        return dict(sorted(ranks.items(), key=lambda item: SEVERITIES.index(item[1])))
 
 
 def _is_essential(path: str) -> bool:
@@ -127,7 +128,7 @@ def _is_link(name: str, *folders: Path) -> bool:
     return any(os.path.islink(path) and os.path.isfile(path) for path in paths)
 
 
-def _report_missing(severity: Severity, users: Mapping[str, list[str]]) -> Finding:
+def _report_missing(severity: Severity, users: Mapping[str, list[str]], frozen: bool) -> Finding:
     names = sorted(users)
     message = _MESSAGES[severity].format(join_first_few(names))
     lines = [
@@ -138,7 +139,10 @@ def _report_missing(severity: Severity, users: Mapping[str, list[str]]) -> Findi
     if severity == "note":
         return diagnose("system-library-needed", message, details=details, severity=severity)
     fix = "install what is listed on the build machine, and build again so that it ships"
-    if packages := sorted({*filter(None, map(app_libraries.debian_package, names))}):
+    if not frozen:
+        # Only PyInstaller takes libraries from the build machine.
+        fix = "ship what is listed with the app, where the file that links it looks for it"
+    elif packages := sorted({*filter(None, map(app_libraries.debian_package, names))}):
         fix += f"\non Debian or Ubuntu: apt install {' '.join(packages)}"
     other = "if customers install it, or the app never uses it, add --waive system-library-needed"
     return diagnose("system-library-needed", message, fix, details, other, severity=severity)

@@ -10,7 +10,11 @@ from ortbundle.build.collect.base import App, Collector
 from ortbundle.build.collect.portable.bytecode import Bytecode
 from ortbundle.build.collect.portable.dependencies import install_dependencies
 from ortbundle.build.collect.portable.groups import FileGroup, remove_overwritten
-from ortbundle.build.collect.portable.launchers import make_launchers, make_pth_file
+from ortbundle.build.collect.portable.launchers import (
+    list_launcher_origins,
+    make_launchers,
+    make_pth_file,
+)
 from ortbundle.build.collect.portable.own_files import OwnFiles
 from ortbundle.build.collect.portable.python import (
     BasePython,
@@ -28,10 +32,8 @@ from ortbundle.build.write.workspace import Workspace
 from ortbundle.config.settings import Settings, find_pyproject
 from ortbundle.diagnostics.findings import Finding, Findings
 from ortbundle.env.environment import Environment
-from ortbundle.env.index import Sources
 from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.resolving import Resolved
-from ortbundle.env.source import Wheel
 from ortbundle.plan.checks.models import find_named_models
 from ortbundle.plan.layouts import PortableLayout
 from ortbundle.plan.layouts.portable import PYTHON_FOLDER, SCRIPT_FOLDER
@@ -83,7 +85,8 @@ class PortableCollector(Collector):
             origins=(
                 *python.list_origins(with_tk=with_tk),
                 *wheels.wheels,
-                *self._list_origins(own),
+                *(OwnDistribution(wheel.info) for wheel in own.distributions),
+                *list_launcher_origins(target),
             ),
         )
         build_app(app)
@@ -110,11 +113,6 @@ class PortableCollector(Collector):
         )
         self._report(*resolved.findings)
         return resolved
-
-    def _list_origins(self, own: OwnFiles) -> list[Wheel]:
-        """Return the author's own distributions, and on Windows the one that has the launchers."""
-        distlib = Sources.running().wheel("distlib") if self._source.target.is_windows else None
-        return [*(OwnDistribution(w.info) for w in own.distributions), *filter(None, [distlib])]
 
     def _group_python(self, with_tk: bool) -> list[FileGroup]:
         """Python's own folder is a group by itself, as the plan puts a Visual C++ runtime there."""

@@ -1,10 +1,14 @@
 """The programs at the top of a portable app, and the file that starts our runtime in its Python."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from ortbundle.build.collect.portable.python import BasePython
 from ortbundle.build.project.project import Program, Project
+from ortbundle.catalog.standard_licences import LAUNCHER_NOTICE
+from ortbundle.env.index import Sources
+from ortbundle.env.source import LibrarySource, Licence
 from ortbundle.env.target import Target
 
 CONTENTS = "_internal"
@@ -12,14 +16,26 @@ CONTENTS = "_internal"
 _OPTION = "-E"
 # The shell runs the first lines, which Python takes for a string. So the file is a Python script
 # too, as an installed entry point is, and `[sys.executable, *sys.argv]` starts the app again.
-# PYTHONEXECUTABLE acts even under -E, and would make Python lose its `site-packages`.
+# The two variables act even under -E, and would make Python lose its `site-packages`.
 _SHELL_PART = """\
 #!/bin/sh
 ''':'
-unset PYTHONEXECUTABLE
+unset PYTHONEXECUTABLE __PYVENV_LAUNCHER__
 ortbundle_launcher=$(command -p readlink -f -- "$0") || exit
 exec "${{ortbundle_launcher%/*}}/{interpreter}" {option} -- "$0" "$@"
 '''
+"""
+# No shell comes first on Windows, so a Python that those variables have misled starts another.
+_WINDOWS_PART = """\
+import sys as _sys
+
+if _sys.executable not in (_sys._base_executable, _sys.orig_argv[0]):
+    import os, signal, subprocess
+
+    for name in ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__"):
+        os.environ.pop(name, None)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    _sys.exit(subprocess.call(_sys.orig_argv))
 """
 _FOR_ENTRY_POINT = """\
 if __name__ == "__main__":
@@ -64,11 +80,24 @@ def make_launchers(
             # Pillow and the other tools for this are slow to import.
             from ortbundle.build.collect.portable.exe import make_exe
 
+            code = _WINDOWS_PART.encode() + code
             content = make_exe(code, f"{path} {_OPTION}", program, project, icon, target.machine)
         else:
             content = _SHELL_PART.format(interpreter=path, option=_OPTION).encode() + code
         launchers[_name_launcher(program, target)] = content
     return launchers
+
+
+def list_launcher_origins(target: Target) -> list[LibrarySource]:
+    distlib = Sources.running().wheel("distlib") if target.is_windows else None
+    return [_Launcher("distlib-launcher", distlib.version, distlib.root)] if distlib else []
+
+
+class _Launcher(LibrarySource):
+    """The launchers have a licence of their own, which distlib's wheel does not mention."""
+
+    def licence(self, libraries: Iterable[Path]) -> Licence:
+        return Licence([LAUNCHER_NOTICE], "BSD-2-Clause", registry="generic")
 
 
 def make_pth_file(main: Program, python: BasePython, target: Target) -> dict[str, bytes]:
