@@ -128,17 +128,7 @@ def test_app_with_only_the_cuda_build_of_torch_is_told_the_way_to_packs(site):
     assert "--portable" in error.fix and "gpu-pack-extra" in error.fix
 
 
-def test_wrong_guess_stops_a_dry_run_and_never_a_build(tmp_path):
+def test_wrong_guess_never_stops_a_build(tmp_path):
     site = inputs.site(tmp_path)
     consumers.torch(site, cuda=True)
-    plans = early_plans(site, {"onnxruntime", "torch"})
-    assert plans.preview(PACKS).consumers == ()
-    with pytest.raises(Fault, match="gpu-pack-unfit"):
-        plans.predict(PACKS)
-    assert early_plans(site, {"onnxruntime"}).predict(PACKS).consumers == ()
-
-
-def test_dry_run_refuses_a_gpu_that_the_only_pack_does_not_serve(tmp_path):
-    settings = Settings(gpu_pack=True, gpu=("sm_35",))
-    with pytest.raises(Fault, match="no GPU pack runs on"):
-        early_plans(inputs.site(tmp_path), {"onnxruntime"}).predict(settings)
+    assert early_plans(site, {"onnxruntime", "torch"}).preview(PACKS).consumers == ()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ortbundle.build.packs import GpuPacks, check_own_pack_serves, plan_own_pack
+from ortbundle.build.packs import GpuPacks, plan_own_pack
 from ortbundle.build.reporter import Reporter
 from ortbundle.build.write.licences import check_licences
 from ortbundle.build.write.workspace import Workspace
@@ -36,12 +36,17 @@ class EarlyPlans:
             )
         return self._previews[settings]
 
-    def predict(self, settings: Settings) -> Plan:
-        """For a dry run, take the guess for true, and refuse what the build then would."""
+    def predict(self, settings: Settings, workspace: Workspace) -> list[Plan]:
+        """For a dry run, take the guess for true, and refuse what the build then would.
+
+        Return the plans of the app's GPU packs, or else its own.
+        """
         self._reporter.progress("checking the environment")
         binaries = list_binaries(self._environment.sources, self._imports or ())
-        plan = self._plan(settings, binaries)
-        return plan.with_findings(*check_licences(plan), *check_own_pack_serves(plan))
+        plans = [own := self._plan(settings, binaries)]
+        if settings.makes_packs:
+            plans = [*GpuPacks(own, self._environment, settings, workspace, binaries).plans]
+        return [plan.with_findings(*check_licences(plan)) for plan in plans]
 
     def resolve_packs(self, settings: Settings, workspace: Workspace) -> GpuPacks | None:
         """Install and plan the GPU packs that the settings ask for."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ortbundle.build import pipeline
-from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.project.inputs import find_source
 from ortbundle.build.reporter import Reporter
+from ortbundle.build.write.gpu_packs import outline_pack
 from ortbundle.build.write.staging import explaining_write_errors
 from ortbundle.build.write.workspace import ELSEWHERE, Workspace
 from ortbundle.catalog.gpus import PRESETS
@@ -31,8 +31,9 @@ _EXAMPLES = """Progress and findings go to standard error, and the table of libr
 output. For PyInstaller's own log, add -- --log-level INFO. A generated spec is written to the work
 folder, so it never overwrites one of yours.
 
-A dry run does not run the spec, so it reads hooksconfig only if that is a literal. With --onedir,
-the program is in the work folder while the spec runs; code that signs or moves it finds it there.
+A dry run does not run the spec, so it reads hooksconfig only if that is a literal. It installs the
+packs of --gpu-pack-extra in the work folder. With --onedir, the program is in the work folder while
+the spec runs; code that signs or moves it finds it there.
 
 After --, a portable build takes --distpath, --workpath, --name, --noconfirm, --windowed and
 --hidden-import. Its dry run installs the dependencies in the work folder.
@@ -90,28 +91,29 @@ def _build_frozen(
 ) -> list[pipeline.Output]:
     # PyInstaller is slow to import, and a portable build does without it.
     from ortbundle.build.collect.pyinstaller.collector import PyInstallerCollector
+    from ortbundle.build.collect.pyinstaller.dry_run import predict_plans
     from ortbundle.build.collect.pyinstaller.source import Source
 
     environment = Environment.running()
     source = Source(path, arguments, read_flags(options), environment, reporter.progress)
+    if options.dry_run:
+        _show_previews(source, predict_plans(source, environment, reporter, onedir=options.onedir))
+        return []
     collector = PyInstallerCollector(
         source, environment, reporter, onedir=options.onedir, hardlink=options.hardlink
     )
-    if options.dry_run:
-        _show_previews(source, EarlyPlans(environment, reporter, collector.guess_packages()))
-        return []
     outputs = pipeline.build(collector, reporter, prove=options.verify)
     planning.show_package_data(list(collector.package_data.values()))
     return outputs
 
 
-def _show_previews(source: "Source", early_plans: EarlyPlans) -> None:
-    for plan in [early_plans.predict(settings) for settings in source.read_literal_settings()]:
+def _show_previews(source: "Source", plans: list[Plan]) -> None:
+    for plan in plans:
+        if isinstance(plan, PackPlan):
+            console.say(f"GPU pack: {outline_pack(plan, '').title}")
         console.report(plan.findings)
         planning.show(plan, with_left_out=True)
         planning.show_conclusion(plan, None)
-        if isinstance(plan, PackPlan):
-            console.log("That is this environment's GPU pack. A dry run installs no others.")
     if source.computes_settings:
         console.log("The spec computes its hooksconfig, which a dry run does not apply.")
 

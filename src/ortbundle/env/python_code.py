@@ -54,6 +54,10 @@ def read_imports(file: Path, package: str = "") -> set[str] | None:
     return names if nodes else None
 
 
+def has_syntax_error(file: Path) -> bool:
+    return next(walk_source(file.read_bytes()), None) is None
+
+
 def may_define(file: Path, name: str) -> bool:
     """Say whether a module may define `name`. If its source does not tell, assume that it does."""
     nodes = list(walk_source(read_small_file(file)))

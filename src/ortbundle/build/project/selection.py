@@ -30,7 +30,7 @@ class AppFiles:
     def __init__(
         self,
         environment: Environment,
-        staging: Path,
+        staging: Path | None,
         outputs: Collection[Path],
         *,
         excluded_modules: Collection[str] = (),
@@ -40,10 +40,12 @@ class AppFiles:
     ) -> None:
         """Wheels are unpacked in `staging`, which is emptied. `outputs` are where builds write.
 
+        Without `staging` no wheel is built, and only the packages in the usual places are found.
         `find_installed` looks among the app's dependencies. By default those are the running ones.
         """
         self._find_installed = find_installed
-        shutil.rmtree(staging, ignore_errors=True)
+        if staging:
+            shutil.rmtree(staging, ignore_errors=True)
         self._environment, self._staging, self._outputs = environment, staging, set(outputs)
         self._excluded, self._progress = excluded_modules, progress
         self._editables = Editables(environment.sources)
@@ -79,7 +81,7 @@ class AppFiles:
         """Return the project with the version and the entry points that its wheel has."""
         folder = project.path.parent
         self._done_distributions.add(normalise_name(project.name))
-        if project.has_backend:
+        if project.has_backend and self._staging:
             project = project.with_metadata(self._add_wheel(project.name, folder))
         else:
             self._set_import_roots(project.path, [folder / "src", folder])
@@ -208,7 +210,7 @@ class AppFiles:
 
     def _add_editable(self, installed: Wheel, imported: str) -> None:
         folder = self._editables.folders[installed]
-        if build_backend.has_backend(folder):
+        if self._staging and build_backend.has_backend(folder):
             fix = f"ship only the modules that are imported: --skip-package-data {installed.name}"
             self._add_wheel(installed.name, folder, fix)
             return
@@ -233,6 +235,7 @@ class AppFiles:
     def _add_wheel(
         self, name: str, folder: Path, other_fix: str = "", staged_as: str = ""
     ) -> Wheel:
+        assert self._staging is not None
         self._progress(f"building the wheel of {name}")
         unpacked = self._staging / (staged_as or normalise_name(name))
         build_backend.unpack_wheel(folder, unpacked, self._environment, other_fix)
@@ -259,6 +262,9 @@ class AppFiles:
             return
         stem = program.module.replace(".", "/")
         if any(folders.is_extension_module(str(place), stem) for place in self._candidates):
+            return
+        # The back end that was not run may find it elsewhere.
+        if project.has_backend and not self._staging:
             return
         # It may be a program of one of the project's dependencies.
         package = program.module.partition(".")[0]

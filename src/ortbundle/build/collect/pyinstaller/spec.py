@@ -57,6 +57,11 @@ class Spec:
     def makes_a_folder(self) -> bool:
         return any(_is_call_of(node, "COLLECT") for node in ast.walk(self.tree))
 
+    @property
+    def makes_only_one_file(self) -> bool:
+        has_program = any(_is_call_of(node, "EXE") for node in ast.walk(self.tree))
+        return has_program and "exclude_binaries" not in ast.dump(self.tree)
+
     def list_scripts(self) -> list[str]:
         """Return the Python files that it names in so many words."""
         return [text for text in map(_get_string, ast.walk(self.tree)) if text.endswith(".py")]

@@ -1,6 +1,6 @@
 """Report the modules that do not compile, which PyInstaller drops without a message."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,20 @@ def check_syntax(
     An `installed` package may import one that is written for another Python, where it cannot run.
     `find_origin` gives the author's file for a copy that was unpacked from a wheel.
     """
-    lines = []
+    files = []
     for node in module_graph.iter_graph():
         if type(node).__name__ == "InvalidSourceModule" and node.filename:
             importers = _find_importing_files(module_graph, node)
             if not all(any(map(file.is_relative_to, installed)) for file in importers):
                 file = Path(node.filename)
-                lines.append(_describe_error(find_origin(file) or file))
-    if lines:
+                files.append(find_origin(file) or file)
+    return report_syntax_errors(files)
+
+
+def report_syntax_errors(files: Iterable[Path]) -> Iterator[Finding]:
+    if lines := sorted(map(_describe_error, files)):
         message = "the app imports a module that has a syntax error"
-        yield diagnose("import-failed", message, "correct it, and build again", sorted(lines))
+        yield diagnose("import-failed", message, "correct it, and build again", lines)
 
 
 def _find_importing_files(module_graph: Any, node: Any) -> Iterator[Path]:

@@ -17,6 +17,7 @@ from ortbundle.build.write.staging import require_space
 from ortbundle.build.write.workspace import Workspace
 from ortbundle.build.write.writer import Writer
 from ortbundle.bundle.gpu_packs import get_build_folder
+from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import BadInput, Finding, diagnose
 from ortbundle.env.index import Sources
 from ortbundle.env.source import LibrarySource
@@ -44,8 +45,8 @@ class FrozenWriter(Writer):
         return origins.find_origins([*self._output.code, *kept], installed, work)
 
     def check(self, plan: Plan) -> Iterator[Finding]:
-        if self._onefile and plan.settings.makes_packs and plan.settings.gpu_pack_url:
-            raise BadInput("'ortbundle pack' writes a folder's packs only; add --onedir")
+        if self._onefile:
+            refuse_hosted_packs(plan.settings)
         vendored = sum(file.size for file in plan.files)
         total = vendored + _measure_own_files(plan)
         yield from sizes.check_size(total, plan.target.os, onefile=self._onefile)
@@ -99,6 +100,12 @@ class FrozenWriter(Writer):
             yield os.path.normpath(planned.path), str(planned.source), "DATA"
         for link in plan.links:
             yield link.path, format_link_target(link), "SYMLINK"
+
+
+def refuse_hosted_packs(settings: Settings) -> None:
+    """For a one-file program."""
+    if settings.makes_packs and settings.gpu_pack_url:
+        raise BadInput("'ortbundle pack' writes a folder's packs only; add --onedir")
 
 
 def _measure_own_files(plan: Plan) -> int:
