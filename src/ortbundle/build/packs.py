@@ -16,6 +16,7 @@ from ortbundle.build.write.copying import Hashes
 from ortbundle.build.write.pack_folders import PackFolder
 from ortbundle.build.write.staging import replacing
 from ortbundle.build.write.workspace import Workspace
+from ortbundle.catalog import consumers
 from ortbundle.catalog.gpus import expand_preset
 from ortbundle.config.pack_settings import select_requirements
 from ortbundle.config.settings import Settings
@@ -25,6 +26,7 @@ from ortbundle.env import installer
 from ortbundle.env.environment import Environment
 from ortbundle.env.index import Sources
 from ortbundle.env.published import Published
+from ortbundle.env.resolving.builds import has_two_builds
 from ortbundle.env.source import LibrarySource
 from ortbundle.native.binary import try_read
 from ortbundle.plan import providers
@@ -45,7 +47,7 @@ def plan_own_pack(
         return plan_pack(environment, settings, app_binaries)
     if Consumers(app_binaries, try_read, environment, settings).leaders:
         return plan_pack(replace(environment, package=None), settings, app_binaries)
-    if _select_extra_packs(environment, settings):
+    if environment.cuda_builds or _select_extra_packs(environment, settings):
         return make_plan(environment, settings, role=Role.APP_WITH_PACKS)
     if providers.select_providers(environment, settings):
         raise BadInput(
@@ -68,13 +70,6 @@ def plan_pack(
     layout = PackLayout(environment)
     plan = make_plan(environment, settings, layout, Role.PACK, binaries)
     return PackPlan(**vars(plan), package=layout.list_package_files(plan))
-
-
-def check_own_pack_serves(own: Plan) -> list[Finding]:
-    """Check the wanted GPUs where no extra pack, which would have to be installed, may serve."""
-    if isinstance(own, PackPlan) and not own.settings.gpu_pack_extra:
-        return _check_wanted_gpus([own], own)
-    return []
 
 
 def _check_wanted_gpus(plans: Sequence[PackPlan], own: Plan) -> list[Finding]:
@@ -121,11 +116,20 @@ class GpuPacks:
         self._environment, self._settings, self._workspace = environment, settings, workspace
         self._rows = set(filter(None, map(find_row, app_binaries)))
         plans = [own] if isinstance(own, PackPlan) else []
+        for other in environment.cuda_builds:
+            self._require_cuda_build(other, "the lock file")
+            package = other.package if _has_provider_for_pack(other, settings) else None
+            plans.append(plan_pack(replace(other, package=package), settings, app_binaries))
         for entry in _select_extra_packs(environment, settings):
             for requirements in expand_preset(entry, environment.target.python[1]):
-                is_installed = all(map(self._is_met, map(Requirement, requirements)))
+                parsed = list(map(Requirement, requirements))
+                # The app's own build of such a package is for the CPU, whatever its version.
+                differs = any(has_two_builds(each.name) for each in parsed)
+                is_installed = not differs and all(map(self._is_met, parsed))
                 if not (is_installed and isinstance(own, PackPlan)):
                     extra = self._install_environment(requirements)
+                    if differs:
+                        self._require_cuda_build(extra, "gpu-pack-extra")
                     plans.append(plan_pack(extra, settings, app_binaries))
         plans.sort(key=_rank_pack)
         outlines = [gpu_packs.outline_pack(plan, str(n)) for n, plan in enumerate(plans)]
@@ -184,6 +188,22 @@ class GpuPacks:
         wheel = self._environment.sources.wheel(canonicalize_name(requirement.name))
         return wheel is not None and requirement.specifier.contains(wheel.version, True)
 
+    def _require_cuda_build(self, other: Environment, named_in: str) -> None:
+        """Refuse a pack that is meant for a package such as torch, and could not serve it."""
+        rows = [row for row in consumers.CONSUMERS if row.differs]
+        wheels = {row: wheel for row in rows if (wheel := other.sources.wheel(row.package))}
+        binaries = list_binaries(other.sources, [row.package for row in wheels])
+        for_cuda = {u.row for u in Consumers(binaries, try_read, other, self._settings).users}
+        if not wheels or for_cuda & self._rows:
+            return
+        names = " and ".join(map(str, wheels.values()))
+        message = f"{named_in} gives a GPU pack {names}, which is not a build for CUDA"
+        fix = "name a version such as 2.9.0+cu128, and the index that has it in uv's settings"
+        if for_cuda:
+            message = f"{named_in} gives a GPU pack {names}, which the app does not have"
+            fix = "make its build for the CPU a dependency of the app, or remove that pack"
+        raise Fault(diagnose("gpu-pack-unfit", message, fix))
+
     def _install_environment(self, requirements: Sequence[str]) -> Environment:
         """Install an extra pack's wheels into the work folder, where the next build reuses them."""
         wanted, workspace = " ".join(requirements), self._workspace
@@ -210,6 +230,7 @@ class GpuPacks:
             package=package,
             managed_by=_PackSettingInstaller(uv=False, wanted=wanted),
             isolated=True,
+            cuda_builds=(),
         )
 
     def _look_up_wheels(self, plan: PackPlan) -> Published:

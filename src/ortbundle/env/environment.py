@@ -58,6 +58,8 @@ class Environment:
     managed_by: Installer | None = None
     #: Whether it has only what was installed into it, whatever folders the user has named.
     isolated: bool = False
+    #: The same app's environments with the CUDA builds that its lock file has, for its GPU packs.
+    cuda_builds: tuple["Environment", ...] = ()
 
     @classmethod
     def of(cls, search_path: Sequence[Path]) -> "Environment":

@@ -56,8 +56,8 @@ def _report_unfit(needed: list[LibraryRequest], lines: list[str]) -> Finding:
     if row := next((row for row in rows if row and row.differs), None):
         message = f"this build of {row.title} cannot be imported without NVIDIA's libraries"
         fix = (
-            f"build with --portable, with the CPU build of {row.package} as the app's dependency, "
-            "and its CUDA build in the lock file or in gpu-pack-extra"
+            f"build with --portable, and give it two builds of {row.package}: under conflicting "
+            "extras of uv.lock, or the CPU's as a dependency and CUDA's in gpu-pack-extra"
         )
         other = "build without --gpu-pack"
     return diagnose("gpu-pack-unfit", message, fix, first_few(lines), other)

@@ -170,14 +170,14 @@ def _read_project(pyproject: Path, scratch: Path, chosen: Sequence[str]) -> Decl
         folder=pyproject.parent,
         listed=[*list_project_requirements(pyproject), *extras.list_requirements(names)],
         extras=names,
-        lock=_find_lock(pyproject.parent),
+        lock=find_lock(pyproject.parent),
         dynamic_name=str(project.get("name", ""))
         if is_dynamic or (names and extras.is_dynamic)
         else "",
     )
 
 
-def _find_lock(folder: Path) -> Path | None:
+def find_lock(folder: Path) -> Path | None:
     """A `uv.lock` further up counts only if the project is a member of that workspace."""
     root = folder
     if any((parent / "uv.lock").is_file() for parent in folder.parents):

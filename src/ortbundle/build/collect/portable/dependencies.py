@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ortbundle.build.write.licences import make_unique_name
 from ortbundle.config.settings import Settings
-from ortbundle.diagnostics.findings import Fault
+from ortbundle.diagnostics.findings import Fault, diagnose
 from ortbundle.diagnostics.remedies import Installer, Remedy
 from ortbundle.env.contents import parse_requirement_list
 from ortbundle.env.environment import Environment
 from ortbundle.env.resolving import Resolved, resolve
+from ortbundle.env.resolving.builds import find_builds
 from ortbundle.env.target import Target
 from ortbundle.plan.layouts import Layout
 from ortbundle.plan.planner import make_plan
@@ -28,15 +30,34 @@ def install_dependencies(
     *,
     glibc_is_named: bool,
 ) -> Resolved:
-    find_missing = partial(_find_missing_wheels, settings=settings) if settings.cuda else None
-    return resolve(
-        source,
-        target,
-        settings,
-        work,
-        progress,
-        glibc_is_named=glibc_is_named,
-        find_missing=find_missing,
+    def install(folder: Path, extras: tuple[str, ...]) -> Resolved:
+        own = replace(settings, extras=extras)
+        find_missing = partial(_find_missing_wheels, settings=own) if settings.cuda else None
+        return resolve(
+            source,
+            target,
+            own,
+            folder,
+            progress,
+            glibc_is_named=glibc_is_named,
+            find_missing=find_missing,
+        )
+
+    builds = find_builds(source, target, settings.extras) if settings.makes_packs else None
+    if builds is None:
+        return install(work, settings.extras)
+    app = install(work, (*builds.others, builds.cpu))
+    packs = [
+        install(work / "builds" / make_unique_name(name, ()), (*builds.others, name))
+        for name in builds.cuda
+    ]
+    message = (
+        f"the app has the extra {builds.cpu}, and leaves {' and '.join(builds.cuda)} to GPU packs"
+    )
+    notes = (diagnose("dependencies-adjusted", message), *(f for p in packs for f in p.findings))
+    environment = replace(app.environment, cuda_builds=tuple(p.environment for p in packs))
+    return replace(
+        app, environment=environment, findings=(*dict.fromkeys((*app.findings, *notes)),)
     )
 
 
