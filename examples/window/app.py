@@ -113,6 +113,7 @@ def main():
         elif len(sys.argv) == 2:
             Path(sys.argv[1]).write_text(label["text"], encoding="utf-8")
             window.destroy()
+            sys.exit(1 if job.exception() else 0)
 
     window.after(0, run_model)
     window.mainloop()

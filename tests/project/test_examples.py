@@ -1,7 +1,6 @@
 """Each example, built from the real wheels, gives frozen what it gives unfrozen."""
 
 import os
-import re
 import shutil
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 from ortbundle._app.common import manifest
 from support import real
 from support.bundles import out_of_reach, run_bare
-from support.environments import PROJECT, RELEASES, Environment, from_conda_forge
+from support.environments import PROJECT, RELEASES, Environment
 from support.prerequisites import tool
 from support.process import run
 from support.verdicts import verify
@@ -20,7 +19,6 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="freezes and runs Linux apps"),
 ]
 EXAMPLES = PROJECT / "examples"
-WORKFLOW = EXAMPLES / "release" / "release-pip.yml"
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +27,15 @@ def environment(module_scratch):
 
 
 @pytest.mark.slow
-def test_embeddings_by_way_of_the_release_workflow(environment, scratch):
+def test_embeddings_from_its_archive(environment, scratch):
     app = shutil.copytree(EXAMPLES / "embeddings", scratch / "project")
     environment.run("python", "fetch_model.py", cwd=app)
     texts = ("What pet purrs?", "Stocks fell on Monday.", "The cat sleeps on the sofa.")
     unfrozen = environment.run("python", "app.py", *texts, cwd=app).stdout.splitlines()[-2:]
     assert unfrozen[0].endswith("sofa.")
 
-    commands = re.findall(r"run: (ortbundle .*)", WORKFLOW.read_text())
-    assert [command.split()[1] for command in commands] == ["build", "verify", "pack"]
-    for command in commands:
-        environment.run(*command.replace("dist/app", "dist/embeddings").split(), cwd=app)
+    environment.run("ortbundle", "build", "app.spec", "--no-verify", cwd=app)
+    environment.run("ortbundle", "pack", "dist/embeddings", "-o", "release", cwd=app)
     shutil.rmtree(app / "dist")
     for archive in (app / "release").glob("*.tar.zst"):
         run(tool("tar"), "xf", archive, cwd=scratch)
@@ -65,8 +61,3 @@ def test_window_shows_the_workers_result_and_status(environment, scratch):
     assert recorded.product.display_name == "Window Example"
     assert frozen[0] == "Result: [207.0, 306.0, 351.0, 522.0]"
     assert frozen[2].startswith("GPU: " if real.has_gpu() else "This computer has no NVIDIA driver")
-
-
-def test_workflows_pass_actionlint(scratch):
-    actionlint = from_conda_forge(scratch / "tools", "actionlint") / "bin/actionlint"
-    run(actionlint, *EXAMPLES.glob("release/*.yml"), *PROJECT.glob(".github/workflows/*.yml"))

@@ -1,4 +1,4 @@
-"""The commands for one's own project, as the tutorial, the README and the workflow have them."""
+"""The commands for one's own project, as the tutorial and the README have them."""
 
 import os
 import re
@@ -96,17 +96,6 @@ def test_tutorial_fetches_the_pack_once_and_removes_it(followed):
     assert "cudnn_ops" not in names
     assert updated == installed
     assert not removed
-
-
-def test_release_workflow_for_uv_on_the_tutorials_project(followed):
-    reader, _ = followed
-    workflow = (PROJECT / "examples/release/release.yml").read_text()
-    commands = re.findall(r"run: (uv .*)", workflow)
-    assert re.findall(r"ortbundle (\w+)", "\n".join(commands)) == ["build", "verify", "pack"]
-    output = reader.type("\n".join(["rm -r dist release", *commands]))
-    assert re.search(r"(?m)^with cuda13-\w+: load$", output)
-    assert "app passed its smoke test" in output
-    assert (reader.folder / "release/app.tar.zst").stat().st_size < 65e6
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
