@@ -1,6 +1,7 @@
 """Prove ortbundle on this machine with NVIDIA's real libraries, and print a report in Markdown.
 
-It needs only Python. With a GPU it goes on to the compute level.
+It needs only Python. With a GPU it goes on to the compute level. On Windows with NSIS, it installs
+a small app for the current user, and removes it again.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from proof.steps import Steps
 #: In GB, for each CUDA major: the environment, and the most that a run holds at one time.
 DISK = {12: (4, 8), 13: (3, 6)}
 #: Python copies no file whose path is beyond 260 characters, unless Windows is set to allow it.
-MAX_WINDOWS_WORK = 90
+MAX_WINDOWS_WORK = 55
 
 
 def main() -> int:
@@ -79,13 +80,21 @@ def _prove(report: Report, steps: Steps) -> None:
     _use(report, "vendor", steps, app, moved)
     steps.discard(app)
 
+    app = steps.moved("portable")
+    built = step("portable: build the project with --smoke", steps.portable, ready)
+    moved = step("portable: move, and verify to load", partial(steps.move, app), built)
+    _use(report, "portable", steps, app, moved)
+    steps.discard(app)
+
     app = steps.moved("gpu pack")
     with server.serving(steps.release) as url:
         title = "GPU pack: build the project with --smoke, and pack its zips"
         built = step(title, partial(steps.build_with_pack, url), ready)
         moved = step("GPU pack: install, and verify to load", partial(steps.install, app), built)
-    _use(report, "GPU pack", steps, app, moved)
-    steps.discard(app)
+        _use(report, "GPU pack", steps, app, moved)
+        steps.discard(app)
+        _prove_installer(report, steps, url, ready)
+    steps.discard(steps.release)
 
     app = steps.moved("trimmed")
     for model in models.TRIMMED_FOR:
@@ -94,6 +103,20 @@ def _prove(report: Report, steps: Steps) -> None:
         built = step(title, partial(steps.trim, app, model), ready)
         step(f"{name}: verify to compute", require, built, gpu=True)
         steps.discard(app)
+
+
+def _prove_installer(report: Report, steps: Steps, url: str, ready: bool) -> None:
+    step = partial(report.step, missing_tool=steps.installer.find_missing_tool())
+    title = "installer: make two versions of a portable app with a GPU pack"
+    made = step(title, partial(steps.make_installers, url), ready)
+    installed = step("installer: install, and fetch the pack", steps.run_installer, made)
+    app = steps.installer.app
+    step(
+        "installer: run on the CPU, check the libraries", partial(steps.run, app, "CPU"), installed
+    )
+    upgraded = step("installer: upgrade, verify to load, and run", steps.upgrade, installed)
+    step("installer: verify to compute", partial(steps.compute, app, []), upgraded, gpu=True)
+    step("installer: remove all but a file of the user's", steps.uninstall, installed)
 
 
 def _use(report: Report, way: str, steps: Steps, app: Path, moved: bool) -> None:

@@ -51,7 +51,7 @@ def test_every_step_passes_that_this_machine_can_run(scratch):
     on_gpu = [title for title in rows if re.search("on the GPU|compute|nvidia-smi", title)]
     expected = dict.fromkeys(on_gpu, PASSED if machine.driver() else NO_GPU)
     assert rows == dict.fromkeys(rows, PASSED) | expected
-    assert (len(rows), len(on_gpu)) == (34, 11)
+    assert (len(rows), len(on_gpu)) == (45, 14)
     assert str(scratch) not in result.stdout
 
     (kept,) = scratch.iterdir()
@@ -68,7 +68,7 @@ def test_without_an_environment_nothing_is_proven_and_the_report_says_why(scratc
     assert re.match(r"This needs \d+ GB of disk", result.stderr)
     first, *between, last = results(result.stdout).values()
     assert (first, last) == (FAILED, PASSED)
-    assert BLOCKED in between and set(between) <= {BLOCKED, NO_GPU}
+    assert BLOCKED in between and all(text.startswith("not run: ") for text in between)
     assert "pyvenv.cfg" in result.stdout.partition("### Failed: make the environment")[2]
     assert list(scratch.iterdir()) == [environment]
 
@@ -85,10 +85,12 @@ def test_a_failed_step_stops_only_those_that_need_it(tmp_path):
     built = proof.step("build", lambda: processes.run(sys.executable, "-c", code, cwd=tmp_path))
     proof.step("move", pytest.fail, built)
     proof.step("compute", pytest.fail, gpu=True)
+    proof.step("setup", pytest.fail, missing_tool="NSIS")
     proof.step("odd", lambda: {}["field"])
     proof.step("vendor", lambda: None)
     text = proof.markdown()
-    assert list(results(text).values()) == [FAILED, BLOCKED, NO_GPU, FAILED, PASSED]
+    no_tool = "not run: NSIS is not installed"
+    assert list(results(text).values()) == [FAILED, BLOCKED, NO_GPU, no_tool, FAILED, PASSED]
     assert not proof.passed and text.startswith("## ortbundle proof: failed")
     assert "exit status 3, not 0" in text and "KeyError: 'field'" in text
     assert "\n1099\n" in text and "\n1001\n" not in text
@@ -215,6 +217,17 @@ def test_the_doctor_must_agree_with_nvidia_smi(change, subject):
 def test_a_gpu_that_only_the_doctor_sees_is_not_passed_over():
     with pytest.raises(Failure, match="lists no GPU"):
         checks.doctor(DOCTOR, None)
+
+
+def test_an_uninstaller_must_leave_the_users_file_and_nothing_else(tmp_path):
+    (saved := tmp_path / "saved").touch()
+    checks.has_only(tmp_path, [saved])
+    (tmp_path / "left").touch()
+    with pytest.raises(Failure, match=r"left behind\n.*left$"):
+        checks.has_only(tmp_path, [saved])
+    saved.unlink()
+    with pytest.raises(Failure, match=r"had to stay\n.*saved$"):
+        checks.has_only(tmp_path, [saved])
 
 
 def test_a_zip_is_held_to_its_checksum_and_unpacked(tmp_path):

@@ -96,6 +96,12 @@ def archives(folder: Path) -> list[Path]:
     return list(sums)
 
 
+def has_only(folder: Path, expected: Sequence[Path]) -> None:
+    found = {path for path in folder.rglob("*") if not path.is_dir()}
+    _refuse("files are gone that had to stay", [str(p) for p in expected if p not in found])
+    _refuse("files were left behind", sorted(map(str, found.difference(expected))))
+
+
 def _sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -12,7 +12,7 @@ from pathlib import Path
 from proof.processes import run
 
 _WINDOWS = os.name == "nt"
-_SHOWN = r"ortbundle|onnxruntime-gpu|pyinstaller|numpy|nvidia-.*"
+_SHIPPED = r"onnxruntime-gpu|numpy|nvidia-.*"
 #: What the app imports. The nvidia wheels are left for `vendor` to bring.
 _APP_PACKAGES = ("onnxruntime*", "numpy*")
 #: Of a Python from python.org, what its embedded form has.
@@ -40,15 +40,18 @@ class Environment:
         # uv unpacks the wheels several times as fast as pip, and links them from its cache.
         run(self.python, "-m", "pip", "install", "uv", cwd=cwd)
         install = ("pip", "install", "--python", self.python, "--reinstall-package", "ortbundle")
-        wanted = f"ortbundle[cu{self.cuda}] @ {self.clone.as_uri()}"
+        wanted = f"ortbundle[cu{self.cuda},portable] @ {self.clone.as_uri()}"
         run(self.python, "-m", "uv", *install, wanted, cwd=cwd)
         stamp.write_text(digest)
         return "installed"
 
     def packages(self) -> str:
+        return ", ".join(self.pin(f"ortbundle|pyinstaller|{_SHIPPED}")).replace("==", " ")
+
+    def pin(self, names: str = _SHIPPED) -> list[str]:
+        """Return requirements for the installed versions of the packages that `names` matches."""
         found = importlib.metadata.distributions(path=[str(_site(self.root))])
-        shown = (f"{d.name} {d.version}" for d in found if re.fullmatch(_SHOWN, d.name))
-        return ", ".join(sorted(shown))
+        return sorted(f"{d.name}=={d.version}" for d in found if re.fullmatch(names, d.name))
 
     def python_folder(self, folder: Path, cwd: Path) -> None:
         """Make a Python that has ONNX Runtime, and neither ortbundle nor NVIDIA's libraries."""

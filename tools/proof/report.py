@@ -44,11 +44,19 @@ class Report:
         return not self.interrupted and all(row.result != FAILED for row in self.rows)
 
     def step(
-        self, title: str, work: Callable[[], str | None], ready: bool = True, *, gpu: bool = False
+        self,
+        title: str,
+        work: Callable[[], str | None],
+        ready: bool = True,
+        *,
+        gpu: bool = False,
+        missing_tool: str = "",
     ) -> bool:
         """Run `work` if it can be run, and return whether it passed."""
         if gpu and not self.has_gpu:
             row = Row(title, NO_GPU)
+        elif missing_tool:
+            row = Row(title, f"not run: {missing_tool} is not installed")
         elif not ready:
             row = Row(title, BLOCKED)
         else:

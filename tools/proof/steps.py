@@ -13,6 +13,7 @@ from typing import Any
 
 from proof import checks, files, models, processes
 from proof.environment import INTERPRETER, Environment
+from proof.installers import APP_ID, Installer
 from proof.machine import Driver
 from proof.processes import Process
 from proof.report import Failure
@@ -34,8 +35,12 @@ a = Analysis(["app.py"])
 exe = EXE(PYZ(a.pure), a.scripts, exclude_binaries=True, name="app")
 COLLECT(exe, a.binaries, a.datas, name="app")
 """
-_VERSION = "1.2rc1+proof"
-_PROJECT = f'[project]\nname = "app"\nversion = "{_VERSION}"\nscripts.app = "app:start"\n'
+_VERSION, _NEXT_VERSION = "1.2rc1+proof", "1.2"
+_PROJECT = '[project]\nname = "app"\nversion = "{}"\nscripts.app = "app:start"\ndependencies = {}\n'
+# On Linux, a portable app needs Python 3.11.
+_PORTABLE = ("--portable", "--hardlink", f"--python=3.{max(sys.version_info.minor, 11)}")
+#: A file that only the first version has, and one that the user saves in the app's folder.
+_DROPPED, _SAVED = "dropped.txt", "_internal/saved.txt"
 _BUILD = ("ortbundle", "build", "app.spec", "--no-verify")
 _VENDOR = ("ortbundle", "vendor", "dist/app", "--no-verify")
 
@@ -54,6 +59,7 @@ class Steps:
         #: With no GPU, only `force` has an app install and use its pack.
         self._as_user = dict.fromkeys(("LOCALAPPDATA", "XDG_DATA_HOME"), str(self._data))
         self._as_user |= {"NO_PROXY": "127.0.0.1", "ORTBUNDLE_GPU": "" if driver else "force"}
+        self.installer = Installer(self.moved("installer"), self._as_user)
 
     def moved(self, way: str) -> Path:
         return self._folder / f"{_AWKWARD} {way}"
@@ -67,9 +73,10 @@ class Steps:
     def prepare(self) -> str:
         shutil.copy(_HERE / "app.py", self._folder)
         (self._folder / "app.spec").write_text(_SPEC)
-        (self._folder / "pyproject.toml").write_text(_PROJECT)
         models.write(self._models)
-        return self.env.make(self._folder)
+        made = self.env.make(self._folder)
+        self._write_project(_VERSION)
+        return made
 
     def build(self) -> str:
         self._tool(*_BUILD)
@@ -85,6 +92,10 @@ class Steps:
         self._tool(*_VENDOR)
         return _size(self._output)
 
+    def portable(self) -> str:
+        self._build_project(*_PORTABLE)
+        return _size(self._output)
+
     def trim(self, app: Path, model: str) -> str:
         self._build_project("--stand-ins", "--model", self._models / f"{model}.onnx")
         self.move(app)
@@ -94,7 +105,7 @@ class Steps:
         return f"{_size(app)}; libraries left out: {len(left_out)}"
 
     def build_with_pack(self, url: str) -> str:
-        self._build_project("--gpu-pack", f"--gpu-pack-url={url}", "--gpu-pack-install=manual")
+        self._build_project(*_list_pack_options(url))
         self._tool("ortbundle", "pack", self._output, "-o", self.release)
         files.remove(self._output.with_name("app.gpu-packs"))
         return f"the app is {_size(self._output)}, and all its archives {_size(self.release)}"
@@ -102,12 +113,41 @@ class Steps:
     def install(self, app: Path) -> str:
         files.move(self._output, app)
         command = (*_command(app), "--ortbundle-gpu", "install")
-        try:
-            processes.run(*command, cwd=self._folder, variables=self._as_user)
-        finally:
-            files.remove(self.release)
+        processes.run(*command, cwd=self._folder, variables=self._as_user)
         self._verify(app, "load")
         return _size(self._data)
+
+    def make_installers(self, url: str) -> str:
+        """Their pack is that of the frozen app, so its zips are in the release's folder already."""
+        (self._folder / _DROPPED).touch()
+        options = (*_PORTABLE, *_list_pack_options(url), f"--app-id={APP_ID}")
+        for version, more in ((_NEXT_VERSION, ()), (_VERSION, (f"--add-data={_DROPPED}",))):
+            self._write_project(version)
+            self._build_project(*options, *more, version=version)
+            self._tool("ortbundle", "pack", self._output, "--installer", "-o", self.release)
+        files.remove(self._output.parent)
+        file = self._find_installer(_VERSION)
+        return f"{file.name} has {file.stat().st_size / 1e6:,.0f} MB"
+
+    def run_installer(self) -> None:
+        self.installer.install(self._find_installer(_VERSION))
+        (self.installer.app / _SAVED).touch()
+
+    def upgrade(self) -> str:
+        app = self.installer.app
+        (dropped,) = app.rglob(_DROPPED)
+        self.installer.upgrade(self._find_installer(_NEXT_VERSION))
+        if dropped.exists() or _manifest(app)[1]["product"]["version"] != _NEXT_VERSION:
+            raise Failure("the first version, or a file of it, is still there")
+        # The app installs no pack by itself, so this passes only if the upgrade has kept it.
+        self._verify(app, "load")
+        return self.run(app, "CPU")
+
+    def uninstall(self) -> None:
+        self.installer.remove()
+        checks.has_only(self.installer.app, [self.installer.app / _SAVED])
+        if self.installer.removes_the_pack and any(self._data.rglob("cuda*/ortbundle.json")):
+            raise Failure("the uninstaller has left the GPU pack")
 
     def build_twice(self) -> None:
         """The first run stops in its spec, so the two meet however fast the machine is."""
@@ -180,9 +220,17 @@ class Steps:
             self.discard(self.release)
         self._verify(app, "load")
 
-    def _build_project(self, *options: str | Path) -> None:
+    def _find_installer(self, version: str) -> Path:
+        (file,) = self.release.glob(self.installer.pattern.format(version=version))
+        return file
+
+    def _write_project(self, version: str) -> None:
+        text = _PROJECT.format(version, json.dumps(self.env.pin()))
+        (self._folder / "pyproject.toml").write_text(text)
+
+    def _build_project(self, *options: str | Path, version: str = _VERSION) -> None:
         self._tool("ortbundle", "build", ".", "--smoke=wait", "--no-verify", *options)
-        resource = f"{_VERSION}\0".encode("utf-16-le")
+        resource = f"{version}\0".encode("utf-16-le")
         if os.name == "nt" and resource not in (self._output / _PROGRAM).read_bytes():
             raise Failure(f"{_PROGRAM} has no version resource")
 
@@ -234,6 +282,10 @@ class Steps:
         variables |= {**self._as_user, "PYINSTALLER_CONFIG_DIR": str(self._folder / "cache")}
         python = (self.env.python, "-m")
         return processes.start(*python, *command, cwd=self._folder, variables=variables)
+
+
+def _list_pack_options(url: str) -> tuple[str, ...]:
+    return "--gpu-pack", f"--gpu-pack-url={url}", "--gpu-pack-install=manual"
 
 
 def _command(app: Path) -> tuple[str | Path, ...]:
