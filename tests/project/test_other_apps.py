@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from uv import find_uv_bin
 
 from support import real
 from support.environments import PROJECT, RELEASES, Environment, uv
-from support.other_apps import APPS, ONLY_FROZEN, ONLY_PORTABLE, SENTENCE, VOICE, format_module
+from support.other_apps import APPS, ONLY_FROZEN, ONLY_PORTABLE, format_module
 from support.process import run
+from support.speech import convert_whisper, fetch_voice, install_tools, speak
 
 pytestmark = [*real.MARKS, pytest.mark.slow]
 #: What rembg itself expects of its download.
@@ -25,35 +25,22 @@ REPORTED = {"PySide6": r"(?i)glibc-raised.*needs glibc 2\.3\d .* no wheel of pys
 
 @pytest.fixture(scope="module")
 def tools(module_scratch):
-    """What gets and converts the models. None of it may be in an app's environment."""
-    packages = ("piper-tts", "ctranslate2", "transformers", "torch==2.10.0")
-    return Environment.create(module_scratch / "tools", *packages)
+    return install_tools(module_scratch / "tools")
 
 
 @pytest.fixture(scope="module")
 def voice(tools, module_scratch):
-    script = "import huggingface_hub as h, sys; print(h.hf_hub_download(*sys.argv[1:]))"
-    folder = module_scratch / "voice"
-    folder.mkdir()
-    for name in (VOICE, f"{VOICE}.json"):
-        source = ("rhasspy/piper-voices", f"en/en_US/ljspeech/medium/{name}")
-        shutil.copy(tools.run("python", "-c", script, *source).stdout.strip(), folder / name)
-    return folder
+    return fetch_voice(tools, module_scratch / "voice")
 
 
 @pytest.fixture(scope="module")
 def speech(tools, voice, module_scratch):
-    file, no_noise = module_scratch / "speech.wav", ("--noise-scale", "0", "--noise-w-scale", "0")
-    tools.run("piper", "--model", voice / VOICE, *no_noise, "--output-file", file, "--", SENTENCE)
-    return file
+    return speak(tools, voice, module_scratch / "speech.wav")
 
 
 @pytest.fixture
 def whisper(tools, scratch):
-    """Systran's ready conversions are not on every mirror of the hub."""
-    convert = ("--model", "openai/whisper-tiny", "--copy_files", "tokenizer.json")
-    tools.run("ct2-transformers-converter", *convert, "--output_dir", scratch / "whisper")
-    return scratch / "whisper"
+    return convert_whisper(tools, scratch / "whisper")
 
 
 def save_model(text, folder):

@@ -2,8 +2,7 @@
 
 import textwrap
 
-SENTENCE = "The birch canoe slid on the smooth planks."
-VOICE = "en_US-ljspeech-medium.onnx"
+from support.speech import SENTENCE, VOICE
 
 #: For each requirement: the fixtures that the app gets as arguments, and its code.
 APPS = {
