@@ -53,7 +53,7 @@ class PortableBench(Bench):
         row("rebuild after a one-line edit; plain PyInstaller's", *times[2:], "s", 0.25)
         row("first build; plain PyInstaller", *times[:2], "s", "1.0")
         report = self.environment.run("ortbundle", "verify", "--json", "dist/app", cwd=app).stdout
-        print(f"| glibc floor | {json.loads(report)['requirements']['glibc']} | | | 2.28 |")
+        print(f"| glibc floor | {json.loads(report)['demands']['glibc']} | | | 2.28 |")
 
     def start_times(self):
         app, frozen = self.work / "app", self.fresh("peer")

@@ -1,4 +1,4 @@
-"""The commands for one's own project, as the tutorial and the README have them."""
+"""The commands for one's own project, as the tutorial, the README and the manual have them."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from support import real
 from support.bundles import EXAMPLE, out_of_reach, regular_files, run_bare
+from support.dpkg import Root, extract
 from support.environments import PROJECT
 from support.prerequisites import tool
 from support.process import run
@@ -20,23 +21,35 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="follows the commands for Linux"),
 ]
-README = (PROJECT / "README.md").read_text("utf-8")
+#: It installs a .deb into a scratch root. A package of Debian must be on the machine already.
+SUDO = """#!/bin/sh
+case "$*" in
+  "apt install ./"*) exec {dpkg} --install "$3" ;;
+  "apt remove "*) exec {dpkg} --remove "$3" ;;
+  "apt install "*) exec dpkg --status "$3" ;;
+esac
+exit 1
+"""
 
 
 class Reader:
     """Types into bash, which keeps its folder and its variables from one block to the next."""
 
     def __init__(self, scratch):
-        for name in ("git", "objdump", "zstd"):
+        for name in ("git", "makensis", "objdump"):
             tool(name)
         run("git", "clone", PROJECT, scratch / "clone")
         self.url, self.data = (scratch / "clone").as_uri(), scratch / "data"
         self.folder, self._state = scratch / "empty", scratch / "variables"
         self.folder.mkdir()
-        path = os.pathsep.join([str(scratch / "bin"), os.environ["PATH"]])
-        (scratch / "bin").mkdir()
-        (scratch / "bin/uv").symlink_to(find_uv_bin())
+        self.root, programs = Root(scratch / "root"), scratch / "bin"
+        programs.mkdir()
+        (programs / "uv").symlink_to(find_uv_bin())
+        (programs / "sudo").write_text(SUDO.format(dpkg=shlex.join(self.root.command)))
+        (programs / "sudo").chmod(0o755)
+        path = os.pathsep.join([str(programs), f"{self.root.path}/usr/bin", os.environ["PATH"]])
         self.env = {**os.environ, "PATH": path, "XDG_DATA_HOME": str(self.data)}
+        self.env |= {"UV_TOOL_DIR": str(scratch / "tools"), "UV_TOOL_BIN_DIR": str(programs)}
         self.env.pop("VIRTUAL_ENV", None)
 
     def type(self, commands):
@@ -75,17 +88,19 @@ def followed(module_scratch):
     return reader, packs
 
 
-def test_tutorial_ends_in_a_small_release_that_runs_by_itself(followed):
+def test_tutorial_ends_in_small_installers_whose_app_runs_by_itself(followed):
     reader, _ = followed
-    assert 35e6 < (reader.folder / "release/app.tar.zst").stat().st_size < 65e6
+    setup = reader.folder / "release/brightness-0.1.0-setup.exe"
+    deb = reader.folder / "release/brightness_0.2.0_amd64.deb"
+    assert all(25e6 < path.stat().st_size < 70e6 for path in (setup, deb))
+    program = extract(deb, reader.folder / "unpacked") / "usr/bin/brightness"
     with out_of_reach(*(reader.folder / name for name in (".venv", "src", "dist", "build"))):
-        output = run_bare(reader.folder / "customer/app/app", "0", "0", "100").stdout
-    assert output == "app 0.2.0: 11 on CPUExecutionProvider\n"
+        output = run_bare(program, "0", "0", "100").stdout
+    assert output == "version 0.2.0: 11 on CPUExecutionProvider\n"
 
 
-def test_tutorial_keeps_the_archive_of_the_first_version(followed):
-    reader, _ = followed
-    assert (reader.folder / "release/earlier/0.1.0/app.tar.zst").is_file()
+def test_tutorial_removes_the_app(followed):
+    assert followed[0].root.files() == set()
 
 
 def test_tutorial_fetches_the_pack_once_and_removes_it(followed):
@@ -98,22 +113,40 @@ def test_tutorial_fetches_the_pack_once_and_removes_it(followed):
     assert not removed
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_commands_of_the_readme_in_ones_own_project(scratch, installer):
+def start_project(scratch):
     reader = Reader(scratch)
     reader.type(f"uv init --package --python {shlex.quote(sys.executable)} app; cd app")
     source = (EXAMPLE / "app.py").read_text() + "\ndef main():\n    pass\n"
     (reader.folder / "src/app/__init__.py").write_text(source)
     (reader.folder / "src/app/model.onnx").write_bytes((EXAMPLE / "model.onnx").read_bytes())
+    return reader
+
+
+def read_console_block(page, url):
+    """Return the commands of the page's first such block, and its last line."""
+    block = re.search(r"(?s)```console\n(.*?)```", (PROJECT / page).read_text("utf-8"))[1]
+    return re.findall(r"(?m)^\$ (.*)", block.replace("URL", url)), block.splitlines()[-1]
+
+
+def test_commands_of_the_readme_in_ones_own_project(scratch):
+    reader = start_project(scratch)
+    commands, last_line = read_console_block("README.md", reader.url)
+    output = reader.type("\n".join(["uv add --no-sync onnxruntime-gpu", *commands]))
+    assert last_line in output.splitlines()
+    assert (reader.folder / last_line).stat().st_size < 70e6
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_commands_for_a_frozen_app_in_ones_own_project(scratch, installer):
+    reader = start_project(scratch)
     # The pip that comes with Python 3.11 refuses a URL without a host.
     url = reader.url.replace("file://", "file://localhost") if installer == "pip" else reader.url
-    block = re.search(r"(?s)```console\n(.*?)```", README)[1].replace("URL", url)
-    install, build = re.findall(r"(?m)^\$ (.*)", block)
+    (install, build), last_line = read_console_block("docs/frozen.md", url)
     if installer == "pip":
         reader.type(f"{shlex.quote(sys.executable)} -m venv .venv; . .venv/bin/activate")
         install, build = install.partition("# or: ")[2], build.removeprefix("uv run ")
     output = reader.type(f"{install}\n{build}")
-    assert block.splitlines()[-1] == "level reached: load"
+    assert last_line == "level reached: load"
     assert f"level reached: {real.top_level()}" in output
     assert not list(reader.folder.glob("dist/app/**/libcublas*"))
     with out_of_reach(reader.folder / ".venv"):

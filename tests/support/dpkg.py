@@ -60,10 +60,13 @@ class Root:
                 status.write(f"Architecture: {architecture}\nMaintainer: -\nDescription: -\n\n")
                 (database / f"info/{name}.list").touch()
 
-    def dpkg(self, *arguments, status=0):
+    @property
+    def command(self):
         place = (f"--root={self.path}", f"--log={self.path}/var/dpkg.log")
-        force = "--force-not-root,bad-path,script-chrootless,unsafe-io"
-        return run(tool("dpkg"), *place, force, *arguments, status=status)
+        return [str(tool("dpkg")), *place, "--force-not-root,bad-path,script-chrootless,unsafe-io"]
+
+    def dpkg(self, *arguments, status=0):
+        return run(*self.command, *arguments, status=status)
 
     def files(self):
         """Return what is installed, without dpkg's own records."""
