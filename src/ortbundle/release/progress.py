@@ -1,6 +1,10 @@
 """Report how far a long step of `pack` has come."""
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+SECONDS_BETWEEN_REPORTS = 10
 
 
 def report_tenths(total: int, progress: Callable[[str], None]) -> Callable[[int], None]:
@@ -14,3 +18,22 @@ def report_tenths(total: int, progress: Callable[[str], None]) -> Callable[[int]
             progress(f"{100 * done // total}%")
 
     return on_read
+
+
+@contextlib.contextmanager
+def report_compressing(tool: str, progress: Callable[[str], None]) -> Iterator[None]:
+    """Give signs of life for a tool that does not tell how far it has come."""
+    progress(f"compressing with {tool}")
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(SECONDS_BETWEEN_REPORTS):
+            progress("still compressing")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

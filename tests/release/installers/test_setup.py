@@ -55,6 +55,13 @@ def test_the_setup_holds_the_app_with_its_icon_and_version_and_is_the_same_from_
     assert again.read_bytes() == setup.read_bytes()
 
 
+def test_lzma_is_not_reported_as_done_before_it_has_begun(monkeypatch):
+    monkeypatch.setattr("ortbundle.release.progress.SECONDS_BETWEEN_REPORTS", 0.01)
+    steps = []
+    make_installer(windows_app(Path("app")), level=9, progress=steps.append)
+    assert "still compressing" in steps and "100%" not in steps
+
+
 def refuse(kind, top=None, **options):
     top = top or windows_app(Path("app"))
     with pytest.raises(kind) as refusal:

@@ -21,13 +21,12 @@ from ortbundle.release.installers.deb import control
 from ortbundle.release.installers.deb.depends import find_relations
 from ortbundle.release.installers.deb.desktop import make_desktop_files
 from ortbundle.release.installers.product import find_start_file
-from ortbundle.release.progress import report_tenths
+from ortbundle.release.progress import report_compressing, report_tenths
 from ortbundle.release.tree import copy_entry
 
 #: These are xz's levels. Debian reads Zstandard only from its release 12.
 _LEVELS, _DEFAULT_LEVEL = range(1, 10), 1
 _TIMESTAMP = int(DATE.timestamp())
-_SECONDS_BETWEEN_REPORTS = 10
 
 
 class DebPackage(Installer):
@@ -139,32 +138,20 @@ class DebPackage(Installer):
         variables = {"SOURCE_DATE_EPOCH": str(_TIMESTAMP), "TMPDIR": str(scratch.absolute())}
         if self.payload.cores:
             variables["DPKG_DEB_THREADS_MAX"] = str(self.payload.cores)
-        self.payload.progress("compressing with dpkg-deb")
-        with subprocess.Popen(
-            [self._dpkg_deb, *options, root.absolute(), path.absolute()],
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-        ) as process:
-            try:
-                errors = self._wait_for(process)
-            finally:
-                process.kill()
+        with report_compressing("dpkg-deb", self.payload.progress):
+            process = subprocess.run(
+                [self._dpkg_deb, *options, root.absolute(), path.absolute()],
+                env=os.environ | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+            )
         if process.returncode:
-            cause = " ".join(errors.decode(errors="replace").split())
+            cause = " ".join(process.stderr.decode(errors="replace").split())
             raise BadInput(
                 f"dpkg-deb failed with status {process.returncode}: {cause}; it needs free space, "
                 "and a drive that keeps the modes of files, so choose another place with -o"
             )
-
-    def _wait_for(self, process: "subprocess.Popen[bytes]") -> bytes:
-        """Return the process's errors. dpkg-deb does not tell how far it has come."""
-        while True:
-            try:
-                return process.communicate(timeout=_SECONDS_BETWEEN_REPORTS)[1]
-            except subprocess.TimeoutExpired:
-                self.payload.progress("still compressing")
 
 
 def _find_dpkg_deb() -> str:

@@ -17,7 +17,7 @@ from ortbundle.release.formats import Zip
 from ortbundle.release.installers.base import Installer, Payload
 from ortbundle.release.installers.nsis.makensis import find_makensis
 from ortbundle.release.installers.nsis.script import Script
-from ortbundle.release.progress import report_tenths
+from ortbundle.release.progress import report_compressing, report_tenths
 
 #: The plug-ins that the scripts call. Virus scanners block a setup that loads unsigned ones.
 _PLUG_INS = ("System.dll", "nsDialogs.dll")
@@ -113,12 +113,17 @@ class Setup(Installer):
         filesystem.write(scratch / "icon.ico", self._icon)
 
     def _compile_setup(self, files: list[tree.Entry], scratch: Path) -> None:
-        on_read = report_tenths(sum(entry.size for entry in files), self.payload.progress)
+        script, progress = scratch / "setup.nsi", self.payload.progress
+        # NSIS has no levels. Its LZMA is smaller than its Deflate, and several times slower.
+        if self.payload.level == Zip.levels[-1]:
+            # Here makensis first adds all the files, and then compresses them in silence.
+            with report_compressing("LZMA", progress):
+                self._makensis.compile(script, {"COMPRESSOR": "/SOLID lzma"}, lambda _: None)
+            return
+        on_read = report_tenths(sum(entry.size for entry in files), progress)
 
         def on_line(line: str) -> None:
             if added := _ADDED_FILE.match(line):
                 on_read(files[int(added[1])].size)
 
-        # NSIS has no levels. Its LZMA is smaller than its Deflate, and several times slower.
-        compressor = "/SOLID lzma" if self.payload.level == Zip.levels[-1] else "zlib"
-        self._makensis.compile(scratch / "setup.nsi", {"COMPRESSOR": compressor}, on_line)
+        self._makensis.compile(script, {"COMPRESSOR": "zlib"}, on_line)
