@@ -67,5 +67,7 @@ def test_unknown_extra_is_refused(app, more, advice):
 def test_fix_names_the_extra_that_has_what_the_app_lacks(app):
     app.project(["plain"], EXTRAS)
     installer = app.resolve().environment.managed_by
-    assert installer.commands(Remedy(install=["fast>=1"])) == "build with --extra my-gpu"
-    assert 'require "other"' in installer.commands(Remedy(install=["other"]))
+    assert installer.commands(Remedy(install=["fast>=1"])).startswith("build with --extra my-gpu\n")
+    assert "--extra" not in installer.commands(Remedy(install=["other"]))
+    installer = app.resolve(extras=("all",)).environment.managed_by
+    assert "--extra" not in installer.commands(Remedy(install=["fast>=2"]))

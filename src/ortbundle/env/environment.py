@@ -56,6 +56,8 @@ class Environment:
     first_site: Path | None = None
     #: The installer that remedies are for, if it is not that of the running environment.
     managed_by: Installer | None = None
+    #: How messages name it.
+    title: str = "the environment that runs ortbundle"
     #: Whether it has only what was installed into it, whatever folders the user has named.
     isolated: bool = False
     #: The same app's environments with the CUDA builds that its lock file has, for its GPU packs.

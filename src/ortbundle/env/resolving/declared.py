@@ -68,10 +68,9 @@ class Declared:
 
     @property
     def installer(self) -> Installer:
-        # An author who has chosen extras knows of them.
-        extras = Extras(self.source) if self.is_project and not self.extras else None
+        extras = Extras(self.source) if self.is_project else None
         then = self.relock if self.lock else ""
-        return _FileEditor(uv=True, title=self.title, extras=extras, then=then)
+        return _FileEditor(uv=True, title=self.title, extras=extras, chosen=self.extras, then=then)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,20 +80,22 @@ class _FileEditor(Installer):
     title: str
     #: Those to suggest, where one has what a remedy installs.
     extras: Extras | None
+    chosen: tuple[str, ...]
 
     def commands(self, remedy: Remedy) -> str:
         if "--force-reinstall" in remedy.options:
             names = (entry.name for entry in parse_requirement_list(remedy.install))
             return f"uv cache clean {' '.join(names)}\nthen delete the build's work folder"
         wanted = {entry.name for entry in parse_requirement_list(remedy.install)}
-        if self.extras and not remedy.uninstall and (found := self.extras.find_with(wanted)):
-            return f"build with {' or '.join(f'--extra {name}' for name in found)}"
         unwanted = [name for name in remedy.uninstall if name not in wanted]
         changes = [f"drop {', '.join(unwanted)}"] if unwanted else []
         if remedy.install:
             changes.append("require " + ", ".join(f'"{text}"' for text in remedy.install))
         edit = f"in {self.title}, {' and '.join(changes)}"
-        return self._join_steps([edit] if changes else [], remedy)
+        steps = self._join_steps([edit] if changes else [], remedy)
+        found = self.extras.find_with(wanted) if self.extras else []
+        flags = " or ".join(f"--extra {name}" for name in found if name not in self.chosen)
+        return f"build with {flags}\nor, {steps}" if flags else steps
 
 
 def read_declared(source: Path, target: Target, scratch: Path, settings: Settings) -> Declared:

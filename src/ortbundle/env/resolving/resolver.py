@@ -224,6 +224,7 @@ class _Run:
             Sources([site.packages]),
             package if (package / "__init__.py").is_file() else None,
             managed_by=self.declared.installer,
+            title="the portable app, which gets only the dependencies that it declares",
         )
 
     def _report(self, first: Selection, last: Selection, site: Site) -> list[Finding]:

@@ -57,7 +57,7 @@ def _walk_provider(environment: Environment) -> Closure:
 
 def _report_no_provider(environment: Environment, gpus: WantedGpus) -> Finding:
     if environment.package is None:
-        message = "ONNX Runtime is not installed in the environment that runs ortbundle"
+        message = f"ONNX Runtime is not installed in {environment.title}"
     else:
         flavour = " and ".join(map(str, environment.onnxruntime_wheels)) or environment.package
         message = f"{flavour} has no CUDA provider, so the app would run on the CPU"
