@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from ortbundle._app import startup
 from ortbundle._app.boot import libraries, numba_cache, program, relocated
 from ortbundle._app.boot.imports import ImportWatcher
+from ortbundle._app.common.folders import SCRIPT_FOLDER
 
 #: Runs the doctor, or another task of ours, if the first argument asks for one. Set by `set_up`.
 _run_requested_task: Callable[[], None] | None = None
@@ -24,6 +26,7 @@ def set_up(main_launcher: str) -> None:
     program.launcher = os.path.join(os.path.dirname(root), main_launcher)
     relocated.apply_patches(os.path.dirname(sys.executable), watcher)
     numba_cache.relocate(root, watcher)
+    watcher.after("ctypes.util", _patch_find_library)
 
     bundle = startup.set_up(root)
     _run_requested_task = partial(startup.run_doctor_or_probe, bundle)
@@ -35,6 +38,14 @@ def set_up(main_launcher: str) -> None:
     # Isolation keeps Python from adding the folder of `helper.py` in `sys.executable helper.py`.
     if sys.argv[0].endswith(".py"):
         sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))
+
+
+def _patch_find_library(util: ModuleType) -> None:
+    from ortbundle._app.boot import added_libraries
+
+    # `add-data` starts from the folder of a script, and from `site-packages` in a project.
+    site = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    added_libraries.patch_find_library([os.path.join(sys.prefix, SCRIPT_FOLDER), site], util)
 
 
 def begin_program(name: str) -> None:

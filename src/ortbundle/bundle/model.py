@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ortbundle._app.common import host, manifest
+from ortbundle._app.common.folders import SCRIPT_FOLDER
 from ortbundle._app.common.manifest import Manifest
 from ortbundle._app.common.pack import Pack, list_packs
 from ortbundle.bundle import carchive, locate
@@ -20,7 +21,6 @@ from ortbundle.plan.layouts import (
     PyInstallerLayout,
     PythonLayout,
 )
-from ortbundle.plan.layouts.portable import SCRIPT_FOLDER
 
 _LAYOUTS = {
     kind.name: kind

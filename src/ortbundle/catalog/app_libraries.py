@@ -26,9 +26,10 @@ _OPTIONAL = re.compile(
     r").*"
 )
 #: Modules that import Tk, and that only an app which imports Tk itself would use.
-_TK_ADAPTERS = re.compile(
-    r"PIL/(ImageTk|_tkinter_finder)\.py|tqdm/tk\.py|(IPython|ipykernel|debugpy|pip|setuptools)/.*"
-    r"|(.*/)?(tests?|examples?|demos?)/.*"
+_TK_ADAPTERS = re.compile(r"PIL/(ImageTk|_tkinter_finder)\.py|tqdm/tk\.py")
+#: The parts of wheels that are for developers.
+_SELDOM_RUN = re.compile(
+    r"(IPython|ipykernel|debugpy|pip|setuptools)/.*|(.*/)?(tests?|examples?|demos?)/.*"
 )
 _EXTENSION_MODULE = re.compile(r".*\.(pyd|(cpython-[\w-]+|abi3)\.so)", re.IGNORECASE)
 
@@ -86,7 +87,11 @@ def is_optional(path: str) -> bool:
 
 
 def is_tk_adapter(path: str) -> bool:
-    return _TK_ADAPTERS.fullmatch(path) is not None
+    return _TK_ADAPTERS.fullmatch(path) is not None or is_seldom_run(path)
+
+
+def is_seldom_run(path: str) -> bool:
+    return _SELDOM_RUN.fullmatch(path) is not None
 
 
 def is_extension_module(path: str) -> bool:

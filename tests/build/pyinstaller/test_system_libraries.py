@@ -2,7 +2,7 @@
 
 import pytest
 
-from ortbundle.build.collect.pyinstaller.system_libraries import iter_find_library_names
+from ortbundle.build.collect.library_names import iter_find_library_names
 from support import stand_ins
 from support.bundles import out_of_reach, run_bare
 

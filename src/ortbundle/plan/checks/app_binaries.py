@@ -9,15 +9,17 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ortbundle._app.common.folders import PYTHON_FOLDER
 from ortbundle._app.common.text import first_few, join_first_few
 from ortbundle.catalog import app_libraries, nvidia, ort, system
 from ortbundle.diagnostics.codes import Severity
 from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.native.binary import Binary
 from ortbundle.native.loader.windows import is_in_system_folder
+from ortbundle.plan.added_libraries import HOW_TO_ADD
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 _MESSAGES = {
@@ -29,14 +31,20 @@ _MAX_LINES = 20
 
 
 def check_app_binaries(
-    contents: Path, binaries: Mapping[str, Binary], known: Collection[str], *, frozen: bool
+    contents: Path,
+    binaries: Mapping[str, Binary],
+    known: Collection[str],
+    *,
+    frozen: bool,
+    portable: bool = False,
 ) -> Iterator[Finding]:
     """`binaries` are the bundle's for one platform, by their paths from `contents`.
 
     `known` has the names, in lower case, that another check reports. A folder that is not
     `frozen` holds whole packages, so nothing says that the app uses a binary, and none is an error.
     """
-    links = Links(contents, binaries)
+    portable_linux = portable and any(binary.os == "linux" for binary in binaries.values())
+    links = Links(contents, binaries, portable_linux=portable_linux)
     missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in SEVERITIES}
     from_desktop: set[str] = set()
     for path, importance in links.rank(frozen=frozen).items():
@@ -53,7 +61,11 @@ def check_app_binaries(
             listed_at = (level for level in SEVERITIES if name in missing[level])
             level = next(listed_at, "warning" if lenient else importance)
             missing[level].setdefault(name, []).append(path)
-    yield from (_report_missing(level, users, frozen) for level, users in missing.items() if users)
+    for level, users in missing.items():
+        if users and portable_linux and level != "note":
+            yield _report_left_to_customers(level, users)
+        elif users:
+            yield _report_missing(level, users, frozen)
     if from_desktop:
         names = ", ".join(map(_append_package_name, sorted(from_desktop)))
         message = (
@@ -66,7 +78,10 @@ def check_app_binaries(
 class Links:
     """For each binary, the bundle's files that it links and the names that the bundle lacks."""
 
-    def __init__(self, contents: Path, binaries: Mapping[str, Binary]) -> None:
+    def __init__(
+        self, contents: Path, binaries: Mapping[str, Binary], *, portable_linux: bool = False
+    ) -> None:
+        self._portable_linux = portable_linux
         by_name = defaultdict(list)
         for path, binary in binaries.items():
             for name in {binary.path.name, binary.soname or binary.path.name}:
@@ -75,7 +90,11 @@ class Links:
         self.absent: dict[str, list[str]] = {path: [] for path in binaries}
         for path, binary in binaries.items():
             for name in _iter_linked_names(binary):
-                if copies := by_name.get(_fold_case(name, binary)):
+                copies = by_name.get(_fold_case(name, binary), [])
+                if portable_linux and not _is_pythons(path):
+                    # Only Python's own modules search its libraries, such as zstd and expat.
+                    copies = [copy for copy in copies if not _is_pythons(copy)]
+                if copies:
                     self.present[path] += copies
                 elif not (system.is_system(name) or _is_link(name, contents, binary.path.parent)):
                     self.absent[path].append(name)
@@ -90,6 +109,9 @@ class Links:
         optional = [path for path in paths if app_libraries.is_optional(path)]
         others = [path for path in paths if not app_libraries.is_optional(path)]
         essential = [path for path in others if frozen and _is_essential(path)]
+        if self._portable_linux:
+            # What every window needs must not be lost among the needs of the rest of Qt.
+            essential += filter(app_libraries.is_qt_platform, others)
         starts: list[tuple[Severity, list[str]]] = [
             ("error", essential),
             ("warning", [path for path in others if path not in linked]),
@@ -104,6 +126,10 @@ class Links:
                     ranks[path] = severity
                     queue += self.present[path]
         return dict(sorted(ranks.items(), key=lambda item: SEVERITIES.index(item[1])))
+
+
+def _is_pythons(path: str) -> bool:
+    return path.startswith(f"{PYTHON_FOLDER}/")
 
 
 def _is_essential(path: str) -> bool:
@@ -129,23 +155,42 @@ def _is_link(name: str, *folders: Path) -> bool:
 
 
 def _report_missing(severity: Severity, users: Mapping[str, list[str]], frozen: bool) -> Finding:
-    names = sorted(users)
-    message = _MESSAGES[severity].format(join_first_few(names))
-    lines = [
-        f"{_append_package_name(name)} is linked by {join_first_few(users[name], 2)}"
-        for name in names
-    ]
-    details = first_few(lines, _MAX_LINES)
+    message, details = _describe_missing(severity, users)
     if severity == "note":
         return diagnose("system-library-needed", message, details=details, severity=severity)
     fix = "install what is listed on the build machine, and build again so that it ships"
     if not frozen:
         # Only PyInstaller takes libraries from the build machine.
         fix = "ship what is listed with the app, where the file that links it looks for it"
-    elif packages := sorted({*filter(None, map(app_libraries.debian_package, names))}):
-        fix += f"\non Debian or Ubuntu: apt install {' '.join(packages)}"
+    elif command := _format_apt_command(users):
+        fix += f"\n{command}"
     other = "if customers install it, or the app never uses it, add --waive system-library-needed"
     return diagnose("system-library-needed", message, fix, details, other, severity=severity)
+
+
+def _report_left_to_customers(level: Severity, users: Mapping[str, list[str]]) -> Finding:
+    """For a portable Linux app. This is a warning at any `level`, as they may have the library."""
+    message, details = _describe_missing(level, users)
+    fix = "have customers install what is listed, and add --waive system-library-needed"
+    if command := _format_apt_command(users):
+        fix += f"\n{command}\nthe .deb of 'ortbundle pack --installer' depends on those packages"
+    other = HOW_TO_ADD
+    if all(any(map(_is_pythons, paths)) for paths in users.values()):
+        other = "give --python a version in place of a folder, to get a Python that has them"
+    return diagnose("system-library-needed", message, fix, details, other)
+
+
+def _describe_missing(level: Severity, users: Mapping[str, list[str]]) -> tuple[str, Sequence[str]]:
+    names, lines = sorted(users), []
+    for name in names:
+        paths = [path.rpartition("site-packages/")[2] for path in users[name]]
+        lines.append(f"{_append_package_name(name)} is linked by {join_first_few(paths, 2)}")
+    return _MESSAGES[level].format(join_first_few(names)), first_few(lines, _MAX_LINES)
+
+
+def _format_apt_command(names: Collection[str]) -> str:
+    packages = " ".join(sorted({*filter(None, map(app_libraries.debian_package, names))}))
+    return packages and f"on Debian or Ubuntu: apt install {packages}"
 
 
 def _append_package_name(name: str) -> str:

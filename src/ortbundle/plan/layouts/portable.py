@@ -4,18 +4,18 @@ import posixpath
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
+from ortbundle._app.common.folders import PYTHON_FOLDER as PYTHON_FOLDER
+from ortbundle._app.common.folders import SCRIPT_FOLDER as SCRIPT_FOLDER
 from ortbundle._app.common.manifest import Link, Manifest
 from ortbundle.catalog import nvidia
 from ortbundle.native.loader import SearchContext
 from ortbundle.plan import msvc
+from ortbundle.plan.added_libraries import list_to_load_at_start
 from ortbundle.plan.checks.glibc import check_glibc_floor
 from ortbundle.plan.layouts.base import Folder
 from ortbundle.plan.layouts.collected import CollectedLayout, Drop
 from ortbundle.plan.model import Collected, Launch, Plan
 from ortbundle.plan.naming import matches_patterns
-
-#: In the contents folder: the folder of the interpreter, and that of a script with its own files.
-PYTHON_FOLDER, SCRIPT_FOLDER = "python", "app"
 
 
 class PortableLayout(CollectedLayout):
@@ -51,6 +51,11 @@ class PortableLayout(CollectedLayout):
         shipped = {item.path: item.source for item in plan.kept if item.is_native}
         shipped |= {file.path: file.source for file in plan.files if not file.stand_in}
         binaries = {path: found for path, source in shipped.items() if (found := self.read(source))}
+        if plan.target.os == "linux":
+            named = (item for item in selection.kept if item.named and "/" not in item.path)
+            added = {posixpath.join(self._folders[item], item.path) for item in named}
+            at_start = list_to_load_at_start(binaries, added)
+            plan = replace(plan, load_at_start=(*plan.load_at_start, *at_start))
         return plan.with_findings(*check_glibc_floor(binaries, plan.target, plan.settings.glibc))
 
     def _find_more_to_drop(

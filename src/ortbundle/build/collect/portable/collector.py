@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ortbundle._app.common import manifest
+from ortbundle._app.common.folders import PYTHON_FOLDER, SCRIPT_FOLDER
 from ortbundle.build.collect.base import App, Collector
 from ortbundle.build.collect.portable.bytecode import Bytecode
 from ortbundle.build.collect.portable.dependencies import install_dependencies
@@ -23,6 +24,7 @@ from ortbundle.build.collect.portable.python import (
     open_python_folder,
 )
 from ortbundle.build.collect.portable.source import PortableSource
+from ortbundle.build.collect.portable.system_libraries import check_wanted_libraries
 from ortbundle.build.collect.portable.wheel_files import WheelFiles, imports_tk
 from ortbundle.build.collect.portable.writer import PortableWriter
 from ortbundle.build.early_plans import EarlyPlans
@@ -36,7 +38,6 @@ from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.resolving import Resolved
 from ortbundle.plan.checks.models import find_named_models
 from ortbundle.plan.layouts import PortableLayout
-from ortbundle.plan.layouts.portable import PYTHON_FOLDER, SCRIPT_FOLDER
 from ortbundle.plan.model import Role
 from ortbundle.verify import BuiltFrom, Request, Smoke
 
@@ -65,6 +66,7 @@ class PortableCollector(Collector):
             [*self._group_python(with_tk), *wheels.groups, *own.code, own.data]
         )
         bytecode = self._start_compiling(groups, own)
+        self._report(*check_wanted_libraries([*own.code, *wheels.groups], own.data, target.os))
 
         launchers = make_launchers(own.programs, own.project, python, target, settings.icon)
         generated = python.make_isolation_files([] if own.project else [SCRIPT_FOLDER])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.tags import parse_tag
 
+from ortbundle._app.common.folders import SCRIPT_FOLDER
 from ortbundle._app.common.manifest import ScriptImports
 from ortbundle._app.common.text import format_version
 from ortbundle.build.collect.portable.groups import FileGroup
@@ -25,7 +26,6 @@ from ortbundle.diagnostics.findings import BadInput, Fault, Finding, diagnose
 from ortbundle.env.python_code import read_imports
 from ortbundle.env.resolving import Resolved
 from ortbundle.env.source import Wheel, list_files
-from ortbundle.plan.layouts.portable import SCRIPT_FOLDER
 from ortbundle.plan.model import Collected
 from ortbundle.plan.private_files import remove_private_files
 
