@@ -229,7 +229,9 @@ class Steps:
         (self._folder / "pyproject.toml").write_text(text)
 
     def _build_project(self, *options: str | Path, version: str = _VERSION) -> None:
-        self._tool("ortbundle", "build", ".", "--smoke=wait", "--no-verify", *options)
+        # On Windows this folder has uv's cache too, so another would download every wheel again.
+        usual = {"LOCALAPPDATA": os.environ.get("LOCALAPPDATA", "")}
+        self._tool("ortbundle", "build", ".", "--smoke=wait", "--no-verify", *options, **usual)
         resource = f"{version}\0".encode("utf-16-le")
         if os.name == "nt" and resource not in (self._output / _PROGRAM).read_bytes():
             raise Failure(f"{_PROGRAM} has no version resource")
@@ -272,14 +274,15 @@ class Steps:
         processes.run(*_command(app), *options, cwd=self._folder)
         return json.loads(answer.read_bytes())
 
-    def _tool(self, *command: str | Path) -> None:
-        with self._start(*command) as process:
+    def _tool(self, *command: str | Path, **variables: str) -> None:
+        with self._start(*command, **variables) as process:
             process.finish()
 
     def _start(
         self, *command: str | Path, **variables: str
     ) -> contextlib.AbstractContextManager[Process]:
-        variables |= {**self._as_user, "PYINSTALLER_CONFIG_DIR": str(self._folder / "cache")}
+        variables = self._as_user | variables
+        variables["PYINSTALLER_CONFIG_DIR"] = str(self._folder / "cache")
         python = (self.env.python, "-m")
         return processes.start(*python, *command, cwd=self._folder, variables=variables)
 
