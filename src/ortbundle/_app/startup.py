@@ -171,6 +171,8 @@ def install(root: str, found: manifest.Manifest) -> libraries.Libraries:
             watcher.around(module, import_plug_in)
     if found.activate_before or found.consumers:
         _watch_users_of_cuda(bundle)
+    if found.c_api_users:
+        _watch_users_of_c_api(bundle)
     if host.OS != "windows":
         for path in map(bundle.path, found.load_at_start):
             try:
@@ -195,6 +197,23 @@ def _watch_users_of_cuda(bundle: libraries.Libraries) -> None:
         watcher.before(package, bundle.load)
     for row in (row for row in bundle.manifest.consumers if row.device_module):
         watcher.after(row.device_module, functools.partial(guard_devices, row))
+
+
+def _watch_users_of_c_api(bundle: libraries.Libraries) -> None:
+    """Where a GPU pack may have the library, the packs' manager does this after its choice."""
+
+    def run_import(name: str, execute: Callable[[], None] = lambda: None) -> None:
+        from ortbundle._app.ort import c_api
+
+        with c_api.importing(name, bundle):
+            execute()
+
+    watcher = ImportWatcher()
+    for row in bundle.manifest.c_api_users:
+        if row.package in sys.modules:
+            run_import(row.package)
+        elif not (bundle.manifest.packs and row.is_shared):
+            watcher.around(row.package, lambda new, run: run_import(new.__name__, lambda: run(new)))
 
 
 def install_without_libraries(

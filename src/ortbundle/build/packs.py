@@ -30,10 +30,11 @@ from ortbundle.env.resolving.builds import has_two_builds
 from ortbundle.env.source import LibrarySource
 from ortbundle.native.binary import try_read
 from ortbundle.plan import providers
+from ortbundle.plan.c_api import CApi
 from ortbundle.plan.checks.consumers import check_consumers_serve
 from ortbundle.plan.checks.gpu_packs import check_packs_serve, find_reachable_packs
 from ortbundle.plan.checks.wanted_gpus import WantedGpus
-from ortbundle.plan.consumers import Consumers, find_row, list_binaries
+from ortbundle.plan.consumers import Consumers, find_row, list_binaries, select_catalogued
 from ortbundle.plan.layouts import PackLayout
 from ortbundle.plan.model import PackPlan, Plan, PlannedFile, Role
 from ortbundle.plan.planner import make_plan
@@ -48,7 +49,8 @@ def plan_own_pack(
     if Consumers(app_binaries, try_read, environment, settings).leaders:
         return plan_pack(replace(environment, package=None), settings, app_binaries)
     if environment.cuda_builds or _select_extra_packs(environment, settings):
-        return make_plan(environment, settings, role=Role.APP_WITH_PACKS)
+        role, catalogued = Role.APP_WITH_PACKS, select_catalogued(app_binaries)
+        return make_plan(environment, settings, role=role, some_binaries=catalogued)
     if providers.select_providers(environment, settings):
         raise BadInput(
             "this environment has nothing for a GPU pack; name one with --gpu-pack-extra"
@@ -60,8 +62,12 @@ def plan_pack(
     environment: Environment, settings: Settings, app_binaries: Mapping[str, Path] | None = None
 ) -> PackPlan:
     """A package of the app whose GPU build differs is taken from `environment` instead."""
-    binaries, differing = {}, set()
-    for place, path in (app_binaries or {}).items():
+    app_binaries, differing = app_binaries or {}, set()
+    others = {place: path for place, path in app_binaries.items() if not find_row(place)}
+    binaries = {
+        user.place: others[user.place] for user in CApi(others, try_read, environment).users
+    }
+    for place, path in app_binaries.items():
         if (row := find_row(place)) and row.differs:
             differing.add(row.package)
         elif row:
@@ -112,9 +118,12 @@ class GpuPacks:
         workspace: Workspace,
         app_binaries: Mapping[str, Path],
     ) -> None:
-        """Of `app_binaries`, only those of the catalogued users of CUDA matter."""
+        """Of `app_binaries`, only those of the users of CUDA or of the C library matter."""
         self._environment, self._settings, self._workspace = environment, settings, workspace
         self._rows = set(filter(None, map(find_row, app_binaries)))
+        self._others = {place for place in app_binaries if not find_row(place)}
+        # What links this environment's C library does not work with that of another release.
+        app_binaries = select_catalogued(app_binaries)
         plans = [own] if isinstance(own, PackPlan) else []
         for other in environment.cuda_builds:
             self._require_cuda_build(other, "the lock file")
@@ -145,11 +154,12 @@ class GpuPacks:
             None if settings.gpu_pack_url else self._look_up_wheels(p) for p in self.plans
         ]
 
-    def for_app(self, app_binaries: Mapping[str, Path]) -> "GpuPacks":
+    def for_app(self, app_binaries: Mapping[str, Path], environment: Environment) -> "GpuPacks":
         """Plan the packs again if the app has other users of CUDA than was expected."""
-        if set(filter(None, map(find_row, app_binaries))) == self._rows:
+        rows, settings = set(filter(None, map(find_row, app_binaries))), self._settings
+        others = {place for place in app_binaries if not find_row(place)}
+        if (rows, others, environment) == (self._rows, self._others, self._environment):
             return self
-        environment, settings = self._environment, self._settings
         own = plan_own_pack(environment, settings, app_binaries)
         return GpuPacks(own, environment, settings, self._workspace, app_binaries)
 
@@ -164,7 +174,9 @@ class GpuPacks:
         folders = (
             file.source.parent for file in files if re.fullmatch(r"\w+/__init__.py", file.path)
         )
-        return [str(folder) for folder in folders if folder != self._environment.package]
+        # It sees the app's build of a catalogued package, whose tools may import much besides.
+        unseen = (folder for folder in folders if not consumers.find_by_package(folder.name))
+        return [str(folder) for folder in unseen if folder != self._environment.package]
 
     def describe(
         self, settings: Settings, app_name: str, hashes: Mapping[PlannedFile, Hashes]

@@ -18,6 +18,7 @@ from ortbundle.build.write.sbom import generate_notices
 from ortbundle.diagnostics.findings import Findings
 from ortbundle.env.environment import Environment
 from ortbundle.plan.checks.operators import report_unconfirmed_trimming
+from ortbundle.plan.consumers import select_for_packs
 from ortbundle.plan.model import Plan
 from ortbundle.plan.planner import make_plan
 from ortbundle.verify import Verdict, run_smoke, verify
@@ -70,9 +71,12 @@ def build(
 
 
 def _plan(app: App, environment: Environment) -> Output:
+    if app.layout and not app.has_onnxruntime:
+        environment = environment.without_onnxruntime()
     plan = make_plan(environment, app.settings, app.layout, app.role) if app.layout else None
-    if app.layout and app.packs:
-        app = replace(app, packs=app.packs.for_app(app.layout.app_binaries or {}))
+    if plan and app.layout and app.packs:
+        binaries = select_for_packs(app.layout.app_binaries or {}, plan)
+        app = replace(app, packs=app.packs.for_app(binaries, environment))
     sources = [*app.origins, *app.writer.find_origins(plan, environment.sources)]
     return Output(app, plan, describe_origins(sources))
 

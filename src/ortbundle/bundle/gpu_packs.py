@@ -30,7 +30,7 @@ class PackBundle(Bundle):
         self.app, self._own_layout, self.layout = app, self.layout, app.layout
         # A pack that has only libraries works with the app's own ONNX Runtime.
         if not (self.manifest.target.cuda or self.manifest.other_providers):
-            self.runtimes = app.runtimes
+            self.runtimes = self.runtimes or app.runtimes
 
     def search(self, folders: tuple[Path, ...]) -> SearchContext:
         search, own = self.app.search(folders), self._own_layout.search(self, self.manifest)

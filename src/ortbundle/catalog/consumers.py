@@ -37,6 +37,9 @@ class Consumer:
     device_module: str = ""
     #: The function of that module that counts the GPUs. It then returns 0.
     device_counter: str = ""
+    #: In place of those calls, the class of that module that takes the device from a model's files.
+    #: If it fails for want of CUDA, the error says why.
+    model_class: str = ""
 
 
 CONSUMERS = (
@@ -59,6 +62,17 @@ CONSUMERS = (
         files=("libonnxruntime-genai.so", "onnxruntime-genai.dll"),
         beside=("*onnxruntime-genai-cuda.*", "libonnxruntime.so*", "onnxruntime.dll"),
         needs_provider=True,
+        differs=True,
+        gpu_only=("*onnxruntime-genai-cuda.*",),
+        device_module="onnxruntime_genai.onnxruntime_genai",
+        model_class="Model",
+    ),
+    # It carries its own ONNX Runtime. The row is what lets its build for CUDA go into a GPU pack.
+    Consumer(
+        "sherpa_onnx",
+        "sherpa-onnx",
+        differs=True,
+        gpu_only=("*onnxruntime_providers_cuda.*", "*onnxruntime_providers_tensorrt.*"),
     ),
 )
 
@@ -69,6 +83,16 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 def find_by_file(name: str) -> Consumer | None:
     return next((user for user in CONSUMERS if matches(name, user.files)), None)
+
+
+def looks_beside(name: str) -> bool:
+    """Say whether a library opens others in the folder that it was loaded from."""
+    return any(user.beside and matches(name, user.files) for user in CONSUMERS)
+
+
+def is_gpu_part(name: str) -> bool:
+    """Say whether some package opens a file of this name only to use the GPU."""
+    return any(matches(name, user.gpu_only) for user in CONSUMERS)
 
 
 def find_by_package(package: str) -> Consumer | None:

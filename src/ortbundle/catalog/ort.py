@@ -22,6 +22,9 @@ FIRST_FOR_NUMPY_2 = (1, 19)
 #: Only advice uses them. What a provider does is read from its strings.
 LAST_WITH_ONE_CUDART, FIRST_WITH_CUDART_VARIABLE = "1.27", "1.30"
 
+#: What ONNX Runtime calls in a library of custom operators, or in a plug-in.
+EXTENSION_ENTRY_POINTS = ("RegisterCustomOps", "CreateEpFactories")
+
 # A provider that does not link cuDNN leaves no trace of its major in the import tables.
 _CUDNN_WHEN_LOADED_BY_NAME = 9
 

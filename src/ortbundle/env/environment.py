@@ -60,6 +60,8 @@ class Environment:
     title: str = "the environment that runs ortbundle"
     #: Whether it has only what was installed into it, whatever folders the user has named.
     isolated: bool = False
+    #: Whether the app is known to do without any installed ONNX Runtime, and so without plug-ins.
+    ignores_onnxruntime: bool = False
     #: The same app's environments with the CUDA builds that its lock file has, for its GPU packs.
     cuda_builds: tuple["Environment", ...] = ()
 
@@ -76,6 +78,10 @@ class Environment:
         with_msvc = (*folders, *self.dll_folders) if self.dll_folders else ()
         return replace(self, sources=_AllSources(self, folders, packages), dll_folders=with_msvc)
 
+    def without_onnxruntime(self) -> "Environment":
+        """Return the environment of an app that has only another package's copy of it."""
+        return replace(self, package=None, ignores_onnxruntime=True)
+
     @classmethod
     def running(cls) -> "Environment":
         return cls.of([Path(entry).absolute() for entry in sys.path])
@@ -91,6 +97,8 @@ class Environment:
     @cached_property
     def onnxruntime_wheels(self) -> tuple[Wheel, ...]:
         """The distributions that wrote into the package's folder. There should be one."""
+        if self.ignores_onnxruntime:
+            return ()
         package = self.runtime_folder.parent if self.runtime_folder else self.package
         return tuple(
             wheel
@@ -111,6 +119,8 @@ class Environment:
     @cached_property
     def plug_ins(self) -> tuple[PlugIn, ...]:
         """The installed plug-in providers. For a folder being vendored, only its own Python's."""
+        if self.ignores_onnxruntime:
+            return ()
         wheels = (
             w
             for w in self.sources.wheels

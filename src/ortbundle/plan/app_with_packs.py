@@ -17,11 +17,6 @@ def leave_cuda_to_packs(plan: Plan, app: Consumers, runtime: Binary | None) -> P
     environment = app.environment
     needed = [request for request in app.requests if not _can_wait_for_pack(request)]
     lines = [f"{request.name} is {request.reason}" for request in needed]
-    lines += [
-        f"{place} is {reason}"
-        for place, (_, reason) in app.companions.items()
-        if not any(user.row.differs for user in app.users)
-    ]
     copies = [path for path, _ in app.find_private_copies() if not is_gpu_only(path)]
     lines += [f"{path} is a package's own copy" for path in copies]
     linked = (n.name for n in (runtime.needs if runtime else ()))

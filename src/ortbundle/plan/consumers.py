@@ -15,7 +15,8 @@ from ortbundle.env.index import Sources
 from ortbundle.env.source import NATIVE
 from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.native.binary.strings import find_library_names
-from ortbundle.plan.model import Reader
+from ortbundle.plan.c_api import CApi, CarriedCopy, find_top_package
+from ortbundle.plan.model import Plan, Reader
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class CudaUser:
 
     def to_manifest(self) -> manifest.Consumer:
         row = self.row
-        return manifest.Consumer(row.package, row.title, row.device_module, row.device_counter)
+        calls = row.device_module, row.device_counter
+        return manifest.Consumer(row.package, row.title, *calls, model_class=row.model_class)
 
 
 class Consumers:
@@ -54,9 +56,11 @@ class Consumers:
         read_binary: Reader,
         environment: Environment,
         settings: Settings,
+        c_api: CApi | None = None,
     ) -> None:
         """`collected` are the files that ship beside the plan's, by their places in the bundle."""
         self.collected, self.environment, self.settings = collected, environment, settings
+        self.c_api = c_api or CApi(collected, read_binary, environment)
         #: The entries of the setting `loads` whose importer has been met.
         self.used_loads: set[str] = set()
         self.requests: list[LibraryRequest] = []
@@ -68,7 +72,11 @@ class Consumers:
             is_planned = nvidia.is_toolkit_library(name) or ort.is_own_file(name)
             if not (is_planned or environment.sources.is_vendor_file(source)):
                 self._add(read_binary(source), path)
-        self.users = list(filter(None, map(self._find_user, consumers.CONSUMERS)))
+        rows = {row.package: row for row in consumers.CONSUMERS}
+        for copy in self.c_api.copies if collected else ():
+            rows.setdefault(copy.package, consumers.Consumer(copy.package, copy.title))
+            self._add_carried_provider(copy)
+        self.users = list(filter(None, map(self._find_user, rows.values())))
 
     @property
     def leaders(self) -> list[CudaUser]:
@@ -107,16 +115,33 @@ class Consumers:
             return None
         return CudaUser(row, max(binaries, key=lambda binary: binary.size), (*requests,), stack)
 
+    def _add_carried_provider(self, copy: CarriedCopy) -> None:
+        """ONNX Runtime opens the provider only for a session on CUDA, so nothing here is linked."""
+        for place, source in list(copy.list_providers().items())[:1]:
+            self._binaries[place] = provider = read(source)
+            linked = [need.name for need in provider.needs if self._is_nvidias(need.name)]
+            stack, sources = ort.detect_stack(source.name, linked), self.environment.sources
+            edges = ort.list_loaded_by_name(source.name, linked, stack)
+            opened = (e.name for e in edges if e.required or sources.find(e.name, stack.cuda))
+            self.requests += [
+                LibraryRequest(name, f"needed by {place}", copy.package, stack.cuda, place)
+                for name in (*linked, *filter(nvidia.is_toolkit_library, opened))
+            ]
+
     def _add(self, binary: Binary | None, path: str) -> None:
         if binary is None:
             return
         self._binaries[path] = binary
-        name, package = binary.path.name, _find_top_package(path)
+        name, package = binary.path.name, find_top_package(path)
         user = consumers.find_by_file(name) or consumers.Consumer(package, package)
         linked = {need.name: need.how for need in binary.needs if self._is_nvidias(need.name)}
         opened = (
             [n for n in find_library_names(binary) if _is_opened_by(user, n)] if user.opens else []
         )
+        row, provider = find_row(path), self.environment.provider
+        if row and row.needs_provider and is_gpu_only(path) and provider and not linked:
+            # On Windows, GenAI's part for CUDA has cudart inside and links nothing of NVIDIA's.
+            opened = [need.name for need in read(provider).needs if self._is_nvidias(need.name)]
         cuda = nvidia.detect_stack(*linked, *opened).cuda
         for wanted, how in (*linked.items(), *((n, "loaded by name") for n in opened)):
             has_own_copy = consumers.matches(wanted, user.spare)
@@ -145,7 +170,7 @@ class Consumers:
 def list_binaries(sources: Sources, packages: Container[str]) -> dict[str, Path]:
     """Return the installed binaries of these top-level packages, by their places."""
     files = (file for wheel in sources.wheels for file in wheel.libraries)
-    wanted = (file for file in files if _find_top_package(str(file.relative)) in packages)
+    wanted = (file for file in files if find_top_package(str(file.relative)) in packages)
     return {str(file.relative): file.path for file in wanted if file.path.is_file()}
 
 
@@ -153,9 +178,16 @@ def select_catalogued(binaries: Mapping[str, Path]) -> dict[str, Path]:
     return {place: source for place, source in binaries.items() if find_row(place)}
 
 
+def select_for_packs(binaries: Mapping[str, Path], app: Plan) -> dict[str, Path]:
+    """Return the binaries of the packages that a GPU pack may serve."""
+    others = {row.package for row in app.c_api_users if row.is_shared} - {"onnxruntime", AT_START}
+    wanted = (place for place in binaries if find_row(place) or find_top_package(place) in others)
+    return {place: binaries[place] for place in wanted}
+
+
 def find_row(path: str) -> consumers.Consumer | None:
     """Return the row of the package that the file at this place belongs to."""
-    return consumers.find_by_package(_find_top_package(path))
+    return consumers.find_by_package(find_top_package(path))
 
 
 def is_spare(path: str) -> bool:
@@ -171,16 +203,6 @@ def is_gpu_only(path: str) -> bool:
 def _remove_wheel_hash(name: str) -> str:
     """Undo auditwheel's renaming: `libcudnn-74a4c495.so.9.1.0` was `libcudnn.so.9`."""
     return re.sub(r"-[0-9a-f]{8}(\.so\.\d+)[.\d]*$", r"\1", name)
-
-
-def _find_top_package(path: str) -> str:
-    """Return the top-level import that leads to a file. A loose library has none."""
-    top, folder, _ = path.partition("/")
-    if folder:
-        package = top.removesuffix(".libs")
-        return package if package.isidentifier() else AT_START
-    extension = top.lower().endswith(".pyd") or ".cpython-" in top or ".abi3." in top
-    return top.partition(".")[0] if extension else AT_START
 
 
 def _is_opened_by(user: consumers.Consumer, name: str) -> bool:

@@ -71,7 +71,7 @@ def plan_without_provider(
         return plan
     # These settings choose among the libraries of ONNX Runtime's provider.
     plan = plan.with_findings(*check_cuda_settings(replace(plan.settings, roots=(), loads=())))
-    if required:
+    if required and app.environment.runtime:
         plan = plan.with_findings(checks.report_onnxruntime_on_cpu(titles))
     return replace(plan, requirements=_compute_needs(users[0], plan, binaries))
 

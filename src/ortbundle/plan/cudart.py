@@ -1,11 +1,12 @@
 """Find out whether a plan's CUDA provider would open a customer's cudart of another major."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ortbundle._app.common.cudart import OTHER_MAJOR, VARIABLE, format_name
-from ortbundle.catalog import ort, providers
+from ortbundle.catalog import nvidia, ort, providers
 from ortbundle.diagnostics.findings import Finding, diagnose
-from ortbundle.native.binary import read
+from ortbundle.native.binary import Binary, read
 from ortbundle.native.binary.strings import has_string
 from ortbundle.plan.model import Plan
 
@@ -22,15 +23,31 @@ class FrontEnd(NamedTuple):
 
 def find_front_end(plan: Plan) -> FrontEnd | None:
     """Return None if no provider of the plan names the cudart of another major."""
-    cuda, system = plan.stack.cuda, plan.target.os
+    files = (file for file in plan.files if providers.find_by_file(file.name, "toolkit"))
+    found = [each for file in files if (each := _read_front_end(read(file.source)))]
+    return min(found, key=lambda front_end: front_end.takes_variable, default=None)
+
+
+def _read_front_end(provider: Binary) -> FrontEnd | None:
+    cuda = nvidia.detect_stack(*(need.name for need in provider.needs)).cuda
     if cuda not in OTHER_MAJOR:
         return None
-    own, other = format_name(system, cuda), format_name(system, OTHER_MAJOR[cuda])
-    files = (file for file in plan.files if providers.find_by_file(file.name, "toolkit"))
-    binaries = [binary for file in files if has_string(binary := read(file.source), other)]
-    if not binaries:
-        return None
-    return FrontEnd(own, other, all(has_string(binary, VARIABLE) for binary in binaries))
+    own, other = format_name(provider.os, cuda), format_name(provider.os, OTHER_MAJOR[cuda])
+    is_open = has_string(provider, other)
+    return FrontEnd(own, other, has_string(provider, VARIABLE)) if is_open else None
+
+
+def find_cudart_to_name(provider: Binary) -> str:
+    """Return the value of `VARIABLE` that keeps this provider from another cudart, if any."""
+    front_end = _read_front_end(provider)
+    return front_end.own if front_end and front_end.takes_variable else ""
+
+
+def check_c_api_user(provider: Binary, user: str) -> Iterator[Finding]:
+    """Our runtime can patch a provider only once it is loaded, and it does not see that happen."""
+    if (front_end := _read_front_end(provider)) and not front_end.takes_variable:
+        why = f"{user} makes its sessions through the C library, where ortbundle cannot step in"
+        yield report_unguarded(front_end, why, can_set_variable=True)
 
 
 def report_unguarded(front_end: FrontEnd, why: str, *, can_set_variable: bool) -> Finding:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
-from ortbundle._app.common.manifest import PROBE, Consumer, LeftOut, Link, Provider
+from ortbundle._app.common.manifest import PROBE, CApiUser, Consumer, LeftOut, Link, Provider
 from ortbundle.catalog import nvidia, providers
 from ortbundle.catalog.nvidia import Stack
 from ortbundle.config.settings import Settings
@@ -40,6 +40,8 @@ class PlannedFile:
     present: bool = False
     #: The bytes of a stand-in, which ships in place of `source`.
     stand_in: bytes = field(default=b"", repr=False)
+    #: Whether it is part of a carried copy of ONNX Runtime. Another file may have the same name.
+    in_place: bool = False
 
     @property
     def name(self) -> str:
@@ -145,6 +147,7 @@ class Plan:
     activate_before: tuple[str, ...] = ()
     providers: tuple[Provider, ...] = ()
     consumers: tuple[Consumer, ...] = ()
+    c_api_users: tuple[CApiUser, ...] = ()
     requirements: Requirements | None = None
 
     #: Warnings and notes. An environment with errors has no plan.
@@ -161,7 +164,7 @@ class Plan:
         return next(file for file in self.files if providers.find_by_file(file.name, "toolkit"))
 
     def with_paths(self, moved: Mapping[str, str]) -> "Plan":
-        """Return the plan with `moved` paths updated in its load orders and providers."""
+        """Return the plan with `moved` paths updated wherever the runtime goes by them."""
 
         def update(paths: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(moved.get(path, path) for path in paths)
@@ -171,7 +174,9 @@ class Plan:
             for p in self.providers
         )
         order, at_start = update(self.load_order), update(self.load_at_start)
-        return replace(self, load_order=order, load_at_start=at_start, providers=tuple(rows))
+        users = (u._replace(library=moved.get(u.library, u.library)) for u in self.c_api_users)
+        plan = replace(self, load_order=order, load_at_start=at_start)
+        return replace(plan, providers=tuple(rows), c_api_users=tuple(users))
 
     def separate_stand_ins(self) -> "Plan":
         files = tuple(file for file in self.files if not file.stand_in)

@@ -13,7 +13,8 @@ from ortbundle.env.environment import Environment
 from ortbundle.native.binary import Binary, read
 from ortbundle.plan import msvc
 from ortbundle.plan.app_with_packs import leave_cuda_to_packs
-from ortbundle.plan.c_library import add_c_library
+from ortbundle.plan.c_api import CApi
+from ortbundle.plan.c_library import add_carried_copies, add_shared_library
 from ortbundle.plan.checks.ignored_settings import check_cuda_settings
 from ortbundle.plan.checks.lock_file import check_lock_file
 from ortbundle.plan.checks.requirements import compute_glibc_requirement
@@ -49,11 +50,13 @@ def make_plan(
     plan = Plan(target, settings, role)
     try:
         others = select_providers(environment, settings, role)
-        app = Consumers(collected if settings.cuda else {}, layout.read, environment, settings)
+        c_api = layout.find_c_api(collected, environment)
+        with_cuda = collected if settings.cuda else {}
+        app = Consumers(with_cuda, layout.read, environment, settings, c_api)
         plan = _plan_cuda(plan, app, layout, wanted, has_other_provider=bool(others))
-        plan = add_providers(plan, environment, others, wanted)
+        plan = add_carried_copies(add_providers(plan, environment, others, wanted), c_api)
         plan = msvc.add_runtime(plan, environment, map(layout.read, collected.values()))
-        plan = add_c_library(plan, environment, collected, layout.read)
+        plan = add_shared_library(plan, c_api)
         left_out = (*_find_unused_ort_files(plan, environment), *plan.left_out)
         plan = replace(plan, left_out=left_out, sources=environment.sources)
         if layout.app_binaries is not None:
@@ -74,13 +77,16 @@ def _plan_cuda(
 ) -> Plan:
     environment, settings = app.environment, plan.settings
     if plan.role is Role.APP_WITH_PACKS:
-        return leave_cuda_to_packs(plan, app, _require_runtime(environment))
+        return leave_cuda_to_packs(plan, app, _require_runtime(app.c_api))
     # With no user of a GPU at all, the author has to say that the CPU is meant.
-    if settings.cuda and (environment.has_cuda or not (has_other_provider or app.leaders)):
+    # An app with only a carried copy gets a warning instead, as no wheel that we know would help.
+    only_carried = plan.role is Role.WHOLE_APP and environment.runtime is None and app.c_api.copies
+    has_reason = has_other_provider or app.leaders or only_carried
+    if settings.cuda and (environment.has_cuda or not has_reason):
         app.add_roots()
         return plan_provider(plan, app, layout, wanted)
     if plan.role is Role.WHOLE_APP or not app.leaders:
-        _require_runtime(environment)
+        _require_runtime(app.c_api)
     if app.leaders:
         app.add_roots()
         return plan_without_provider(plan, app, layout, wanted, required=not has_other_provider)
@@ -103,15 +109,18 @@ def _add_glibc_requirement(plan: Plan, environment: Environment, layout: Layout)
     return replace(plan, requirements=plan.requirements.with_binaries(binaries))
 
 
-def _require_runtime(environment: Environment) -> Binary:
-    if environment.runtime is None:
+def _require_runtime(c_api: CApi) -> Binary:
+    if runtime := c_api.environment.runtime:
+        return read(runtime)
+    if not c_api.copies:
         message = "ONNX Runtime is not installed in the environment that runs ortbundle"
         raise Fault(diagnose("no-onnxruntime", message, "install the app's requirements"))
-    return read(environment.runtime)
+    return c_api.copies[0].library
 
 
 def _find_unused_ort_files(plan: Plan, environment: Environment) -> Iterator[LeftOut]:
-    decided = {entry.name.lower() for entry in plan.files + plan.left_out}
+    decided = {file.name.lower() for file in plan.files if not file.in_place}
+    decided |= {entry.name.lower() for entry in plan.left_out}
     for path in sorted(environment.native_files, key=lambda path: path != environment.provider):
         if path.name.lower() in decided or matches_patterns(path.name, plan.settings.keep):
             continue

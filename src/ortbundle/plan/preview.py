@@ -7,6 +7,7 @@ from typing import TypeVar
 from ortbundle.catalog import consumers
 from ortbundle.diagnostics.findings import BadInput, Fault
 from ortbundle.env.environment import Environment
+from ortbundle.plan.c_api import list_carriers
 from ortbundle.plan.consumers import list_binaries
 
 _Result = TypeVar("_Result")
@@ -19,10 +20,11 @@ def plan_for_likely_app(
 ) -> _Result:
     """Call `plan` with the binaries of the catalogued packages that the app probably has.
 
-    Those are the ones among `imports`, or else all that are installed. A wrong guess must not stop
-    a build, so its error is raised only if the other guesses fail too.
+    A package with its own ONNX Runtime counts as catalogued. The likely ones are those among
+    `imports`, or else all that are installed. A wrong guess must not stop a build, so its error is
+    raised only if the other guesses fail too.
     """
-    packages = (row.package for row in consumers.CONSUMERS)
+    packages = [*(row.package for row in consumers.CONSUMERS), *list_carriers(environment.sources)]
     each = {package: list_binaries(environment.sources, [package]) for package in packages}
     likely = (binaries for name, binaries in each.items() if imports is None or name in imports)
     guesses = [{place: path for binaries in likely for place, path in binaries.items()}]

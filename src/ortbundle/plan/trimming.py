@@ -113,7 +113,8 @@ class _Graph:
             (copy.name.lower(), f"also in {path}") for path, copy in app.find_private_copies()
         ]
         # Such a package makes its sessions through the C API, where no model is seen.
-        roots += [(self._provider, f"which also serves {place}") for place in app.companions]
+        places = [*app.companions, *(u.place for u in app.c_api.users if u.makes_sessions)]
+        roots += [(self._provider, f"which also serves {place}") for place in places]
         for name, file in self.files.items():
             owner = consumers.find_by_package(file.wheel)
             if matches_patterns(name, app.settings.keep):

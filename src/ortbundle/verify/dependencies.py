@@ -38,11 +38,22 @@ def walk_bundle(bundle: Bundle, provider: Binary, folders: tuple[Path, ...]) -> 
     provider_files = {
         bundle.contents / path for row in bundle.manifest.providers for path in row.files
     }
+    provider_files |= {
+        bundle.contents / file.path
+        for file in bundle.manifest.files
+        if _is_opened_for_cuda(posixpath.basename(file.path))
+    } - {provider.path}
     others = (binary for binary in bundle.binaries if binary.path in provider_files)
     roots = [
         bundle.layout.add_inherited_rpath(bundle, b) for b in (provider, *bundle.runtimes, *others)
     ]
     return walk([*roots, *_list_consumer_roots(bundle)], Scope(search))
+
+
+def _is_opened_for_cuda(name: str) -> bool:
+    """Each copy of ONNX Runtime opens a CUDA provider of its own, and GenAI its part for CUDA."""
+    is_part = consumers.is_gpu_part(name) and not ort.is_own_file(name)
+    return is_part or providers.CUDA.is_file(name)
 
 
 def _list_consumer_roots(bundle: Bundle) -> Iterator[Binary]:

@@ -1,6 +1,7 @@
 """The load and compute levels: run the probe inside the app, and check its answers."""
 
 import os
+import posixpath
 import re
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from typing import Any
 from ortbundle._app.common.manifest import Consumer
 from ortbundle.bundle.gpu_packs import PackBundle
 from ortbundle.bundle.model import Bundle
-from ortbundle.catalog import consumers, nvidia
+from ortbundle.catalog import consumers, nvidia, ort
 from ortbundle.catalog.providers import SHARED
 from ortbundle.diagnostics.codes import Severity
 from ortbundle.diagnostics.findings import Finding, diagnose
@@ -52,12 +53,17 @@ class Probe:
         ]
         # The links beside cuDNN's parts are tried by cuDNN itself, when the probe calls it.
         names += [link.path for link in manifest.links if "/" not in link.path]
+        own_names = {file.path: posixpath.basename(file.path) for file in manifest.files}
+        parts = [
+            p for p, n in own_names.items() if consumers.is_gpu_part(n) and not ort.is_own_file(n)
+        ]
         without_conv = any("Conv" in entry.operators for entry in manifest.left_out)
         own = OWN_MODEL_WITHOUT_CONV if without_conv else OWN_MODEL
         request: dict[str, object] = {
             "stand_in": str(self.scratch / driver_stand_in.NAME) if for_cuda and drivers else None,
             "stand_ins": drivers,
             "names": names,
+            "parts": parts,
             "imports": list(filter(consumers.find_by_package, manifest.activate_before)),
             "models": [str(model) for model in (own, *models)],
             "given": [{}, *given],
@@ -156,6 +162,8 @@ def why_not_computed(run: ProbeResult, users: Sequence[Consumer] = ()) -> str:
     problems += [row["problem"] for row in answer.get("others", ())]
     if not problems and (titles := " or ".join(user.title for user in users)):
         return f"verify runs no model on {titles}; run the app on a GPU, as with --smoke"
+    if not problems and answer.get("copies") and "compute" not in answer:
+        return "it has no provider for a GPU, and has loaded a model on the CPU"
     if not problems:
         return "it has no provider for a GPU, and has run a model on the CPU"
     messages = dict.fromkeys(problem["message"] for problem in problems if problem)

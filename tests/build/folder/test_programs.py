@@ -200,7 +200,8 @@ def test_folder_that_is_no_subject_gets_the_cause(program):
     assert "is not a folder" in vendor(program / "app.c", status=2).stderr
     assert "error[no-onnxruntime]" in vendor(program / "bin", status=1).stderr
     assert "no Python and no program" in vendor(program / "lib", status=2).stderr
-    folders.linked_copy(program / "lib", program / "lib2")
+    for name in ("lib", "lib2"):
+        stand_ins.library(program / name / "onnxruntime_pybind11_state.so")
     assert "in both lib and lib2" in vendor(program, status=2).stderr
 
 

@@ -11,6 +11,7 @@ which ignores `os.add_dll_directory`.
 import contextlib
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -151,6 +152,13 @@ packs: PackManager | None = None
 real_paths: dict[str, str] = {}
 
 
+def has_onnxruntime() -> bool:
+    """An app may have only another package's copy of the C library, and no Python module."""
+    import importlib.util
+
+    return "onnxruntime" in sys.modules or importlib.util.find_spec("onnxruntime") is not None
+
+
 def activate() -> bool:
     """Load the bundle's CUDA libraries now, and return whether all that are required loaded.
 
@@ -159,8 +167,10 @@ def activate() -> bool:
     bundle it returns False.
     """
     if packs:
-        # Importing ONNX Runtime chooses the pack.
-        importlib.import_module("onnxruntime")
+        packs.choose()
+        # A pack whose ONNX Runtime cannot be imported is set aside.
+        if has_onnxruntime():
+            importlib.import_module("onnxruntime")
     return (
         current is not None and not (current.changes or current.explain_no_pack) and current.load()
     )

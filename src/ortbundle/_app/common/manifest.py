@@ -124,6 +124,21 @@ class Consumer(NamedTuple):
     opens: tuple[str, ...] = ()
     oldest_driver: str = ""
     gpus: tuple[GpuSupport, ...] = ()
+    #: The class of `device_module` that takes its device from a model's files.
+    model_class: str = ""
+
+
+class CApiUser(NamedTuple):
+    """A package that uses ONNX Runtime through its C library."""
+
+    package: str
+    #: The path of that library, and whether it is loaded before the package is imported.
+    library: str
+    preload: bool = False
+    #: Whether it is the library of the `onnxruntime` package, and not a copy of its own.
+    is_shared: bool = False
+    #: The cudart that its CUDA provider has to be told to use, if any.
+    cudart: str = ""
 
 
 class ScriptImports(NamedTuple):
@@ -201,6 +216,7 @@ class Manifest(NamedTuple):
     product: Product = Product()
     #: Their libraries are in `load_order`, with those of ONNX Runtime.
     consumers: tuple[Consumer, ...] = ()
+    c_api_users: tuple[CApiUser, ...] = ()
 
     @property
     def other_providers(self) -> list[Provider]:
@@ -255,6 +271,7 @@ def _parse(data: dict[str, Any]) -> Manifest:
         *(path for row in manifest.providers for path in (*row.files, *row.load_order)),
         *(file.path for file in manifest.files),
         *(path for link in manifest.links for path in link),
+        *(row.library for row in manifest.c_api_users),
         *manifest.packages,
         *manifest.launcher_path,
         *(program.name for program in manifest.programs),

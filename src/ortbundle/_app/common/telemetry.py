@@ -3,7 +3,10 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from types import ModuleType
+
+from ortbundle._app.common import host
 
 #: The Linux builds read this as they start, and then make no uploader and no device identifier.
 VARIABLE = "ORT_DISABLE_TELEMETRY"
@@ -21,13 +24,26 @@ def disable_by_default() -> None:
         os.environ[VARIABLE] = "1"
 
 
-def _is_disabled() -> bool:
+def is_disabled() -> bool:
     return os.environ.get(VARIABLE, "").strip().lower() in _TRUE
+
+
+@contextlib.contextmanager
+def silenced_loading() -> Iterator[None]:
+    """Wrap the import of a package that loads a copy of ONNX Runtime's C library."""
+    is_ours = host.OS == "windows" and WINDOWS_VARIABLE not in os.environ
+    if is_ours:
+        silence_loading()
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop(WINDOWS_VARIABLE, None)
 
 
 def silence_loading() -> None:
     """On Windows, call this just before ONNX Runtime's native module is imported."""
-    if _is_disabled():
+    if is_disabled():
         os.environ[WINDOWS_VARIABLE] = _SET_BY_US
 
 
@@ -35,6 +51,6 @@ def disable_events(_: ModuleType) -> None:
     """Call this just after the native module has been imported."""
     if os.environ.get(WINDOWS_VARIABLE) == _SET_BY_US:
         del os.environ[WINDOWS_VARIABLE]
-    if _is_disabled():
+    if is_disabled():
         with contextlib.suppress(Exception):
             sys.modules["onnxruntime"].disable_telemetry_events()

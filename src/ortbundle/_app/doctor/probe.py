@@ -10,6 +10,7 @@ import importlib
 import itertools
 import json
 import os
+import posixpath
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -21,7 +22,7 @@ from ortbundle._app.common import driver, gpu_support, host, process
 from ortbundle._app.common.manifest import Provider
 from ortbundle._app.common.problem import Problem
 from ortbundle._app.common.providers import CPU, CUDA, FIRST_WITHOUT_CRASH, is_on_cpu, parse_release
-from ortbundle._app.doctor import compute
+from ortbundle._app.doctor import c_api, compute
 from ortbundle._app.ort import consumers, diagnosis, patches, trials
 
 _CUDNN_CHECKS = {
@@ -52,18 +53,23 @@ def run(bundle: Libraries, folder: str) -> int:
     bundle.probing, others = True, bundle.manifest.other_providers
     has_provider = bundle.manifest.target.cuda is not None
     has_cuda = has_provider or any(row.cuda for row in bundle.manifest.consumers)
-    if not has_provider:
-        if "errors" not in answer:
-            step("alone", lambda: _run_on_cpu(request["models"][0]))
-        if not (others or packs):
-            step("compute", lambda: _compare_models(request, folder, CPU))
-    else:
+    has_module = libraries.has_onnxruntime()
+    if has_provider:
         step("machine", lambda: _check_machine(bundle, request["stand_in"]))
+    elif "errors" not in answer:
+        # A provider binds to the first ONNX Runtime that was loaded, so the module has to wait.
+        step("copies", lambda: _try_c_libraries(bundle, request))
+        answer["alone"] = bool(answer.get("copies")) and not has_module
+        if has_module:
+            step("alone", lambda: _run_on_cpu(request["models"][0]))
+        if has_module and not (others or packs):
+            step("compute", lambda: _compare_models(request, folder, CPU))
     if has_cuda:
         step("libraries", lambda: _load_libraries(bundle))
     if has_cuda and not bundle.bad_files:
         step("imports", lambda: [importlib.import_module(n).__name__ for n in request["imports"]])
         step("names", lambda: {name: _open_by_name(name) for name in request["names"]})
+        step("parts", lambda: _load_parts(bundle, request.get("parts", ())))
         step("unguarded", lambda: _list_unguarded(bundle))
         step("cudnn", lambda: _check_cudnn(bundle))
         step("nvrtc", lambda: _check_nvrtc(bundle))
@@ -71,6 +77,7 @@ def run(bundle: Libraries, folder: str) -> int:
         step("provider", lambda: _try_cuda(request["models"][0], answer.get("machine") is None))
         if answer.get("machine") is None and answer.get("provider", {}).get("on_gpu"):
             step("compute", lambda: _compare_models(request, folder, CUDA))
+        step("copies", lambda: _try_c_libraries(bundle, request))
     if others and "errors" not in answer:
         step("others", lambda: [_try_other_provider(bundle, each, request) for each in others])
         usable = [row for row in answer.get("others", ()) if not (row["error"] or row["problem"])]
@@ -78,7 +85,8 @@ def run(bundle: Libraries, folder: str) -> int:
             answer["computed_by"] = usable[0]["title"]
             step("compute", lambda: _compare_models(request, folder, usable[0]["name"]))
     if (
-        patches.is_needed(bundle.for_onnxruntime)
+        has_module
+        and patches.is_needed(bundle.for_onnxruntime)
         and "errors" not in answer
         and not bundle.bad_files
     ):
@@ -96,6 +104,32 @@ def _write_answer(folder: str, answer: dict[str, Any]) -> None:
 def _run_on_cpu(model: str) -> bool:
     compute.run_on_cpu(model, {})
     return True
+
+
+def _try_c_libraries(bundle: Libraries, request: dict[str, Any]) -> list[str]:
+    """A process can have the CUDA provider of one build only, so no second one is loaded."""
+    manifest, tried = bundle.manifest, []
+    folders = [posixpath.dirname(f.path) for f in manifest.files if "providers_cuda." in f.path]
+    for library in dict.fromkeys(row.library for row in manifest.c_api_users):
+        if with_cuda := posixpath.dirname(library) in folders[:1] and bundle.load():
+            _load_driver(request["stand_ins"])
+        c_api.try_library(bundle.path(library), request["models"][0], with_cuda=with_cuda)
+        tried.append(library)
+    return tried
+
+
+def _load_driver(stand_ins: list[str]) -> None:
+    for path in stand_ins:
+        try:
+            host.load_driver(os.path.basename(path))
+        except OSError:
+            host.load_by_path(path)
+
+
+def _load_parts(bundle: Libraries, paths: list[str]) -> None:
+    """Load what a package opens by its path once it uses the GPU."""
+    for path in paths:
+        host.load_by_path(bundle.path(path))
 
 
 def _check_machine(bundle: Libraries, stand_in: str | None) -> dict[str, Any] | None:
@@ -179,11 +213,7 @@ def _try_other_provider(
     """Load it on any machine. `problem` says why it could not compute on this one."""
     ort = importlib.import_module("onnxruntime")
     problem = trials.check_without_loading(bundle, provider)
-    for path in request["stand_ins"] if provider.cuda else ():
-        try:
-            host.load_driver(os.path.basename(path))
-        except OSError:
-            host.load_by_path(path)
+    _load_driver(request["stand_ins"] if provider.cuda else [])
     error, name = trials.load_and_register(ort, bundle, provider), trials.get_name(provider)
     problem = problem or trials.check_device_list(ort, provider)
     if not (error or problem):

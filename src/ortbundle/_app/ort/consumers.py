@@ -63,7 +63,10 @@ def guard_devices(consumer: Consumer, module: ModuleType) -> None:
         parameters = _list_parameters(original)
         if name == consumer.device_counter:
             setattr(owner, attribute, _guard_counter(consumer, original))
-        elif "device" in parameters:
+        elif name == consumer.model_class:
+            setattr(owner, attribute, _explain_failure(consumer, original))
+            guarded.add(consumer.package)
+        elif "device" in parameters and not consumer.model_class:
             setattr(owner, attribute, _guard_call(consumer, original, parameters))
             guarded.add(consumer.package)
 
@@ -94,6 +97,21 @@ def _guard_call(consumer: Consumer, original: _Function, parameters: list[str]) 
             args = tuple(_ON_CPU.get(name, value) for name, value in named)
             kwargs = {name: _ON_CPU.get(name, value) for name, value in kwargs.items()}
         return original(*args, **kwargs)
+
+    return call
+
+
+def _explain_failure(consumer: Consumer, original: _Function) -> _Function:
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except RuntimeError as error:
+            # The error may quote the path of a model, which often has the word too.
+            text = re.sub(r"\S*[/\\]\S*", "", str(error))
+            if "cuda" in text.lower() and (problem := check(consumer)):
+                raise fallback.CudaUnavailable(problem) from error
+            raise
 
     return call
 

@@ -67,7 +67,7 @@ def _try_pack(packs: PackManager, folder: str) -> str:
 
     try:
         packs.force_pack(folder)
-        ort = importlib.import_module("onnxruntime")
+        ort = importlib.import_module("onnxruntime") if libraries.has_onnxruntime() else None
         for row in libraries.current.manifest.consumers if libraries.current else ():
             if os.path.isdir(os.path.join(folder, row.package)):
                 importlib.import_module(row.package)
@@ -76,6 +76,8 @@ def _try_pack(packs: PackManager, folder: str) -> str:
     if not libraries.activate() and libraries.current:
         bad_files = libraries.current.bad_files.items()
         return next((f"{path}: {bad.cause}" for path, bad in bad_files if not bad.refused), "")
+    if ort is None:
+        return ""
     # An app survives an exception here. Only a crash counts against the pack.
     with contextlib.suppress(Exception):
         bundle = libraries.current

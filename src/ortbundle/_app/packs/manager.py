@@ -17,7 +17,7 @@ from ortbundle._app.common.driver import Driver
 from ortbundle._app.common.manifest import ManifestError
 from ortbundle._app.common.pack import OWN_ARCHIVES, Offer, Pack, PackError, Progress, list_packs
 from ortbundle._app.common.problem import Problem, format_problem
-from ortbundle._app.ort import diagnosis, fallback
+from ortbundle._app.ort import c_api, diagnosis, fallback
 from ortbundle._app.packs import loading, machine, notes, problems
 from ortbundle._app.packs.claims import Claims
 
@@ -34,6 +34,7 @@ class Packs:
         self._problem: Problem | None = None
         replaced = {name for pack in self.all for name in pack.packages}
         users = {"onnxruntime", *replaced, *(row.package for row in app.manifest.consumers)}
+        users |= {row.package for row in app.manifest.c_api_users if row.is_shared}
         #: The spec's own runtime hooks run before ours, and may have imported such a package.
         self._is_too_late = self.has_chosen = not replaced.isdisjoint(sys.modules)
         if "onnxruntime" not in replaced:
@@ -214,7 +215,7 @@ class Packs:
         is_in_pack = bundle is not self.app and loading.has_package(bundle.root, name)
         if is_in_pack:
             try:
-                with bundle.guard():
+                with bundle.guard(), c_api.importing(name, bundle, self.app):
                     loading.import_from(bundle, module)
             except Exception as error:
                 if self._in_use is None:
@@ -223,7 +224,8 @@ class Packs:
                 bundle = libraries.current = self.app
                 self._set_aside(pack, repr(error))
         if not is_in_pack:
-            execute(module)
+            with c_api.importing(name, bundle, self.app):
+                execute(module)
         if name == "onnxruntime":
             startup.patch_onnxruntime(module, bundle.for_onnxruntime)
 

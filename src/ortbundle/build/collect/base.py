@@ -41,6 +41,8 @@ class App:
     #: Every package whose files ship besides the plan's, Python included. Their licence texts and
     #: the SBOM are written from this. Files of no package are given as an `UnknownSource`.
     origins: tuple[LibrarySource, ...] = ()
+    #: False for an app that has ONNX Runtime only as the copy that another package carries.
+    has_onnxruntime: bool = True
 
 
 class Collector(ABC):

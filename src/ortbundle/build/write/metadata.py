@@ -106,5 +106,6 @@ def _make_manifest(plan: Plan, hashes: Mapping[PlannedFile, Hashes]) -> Manifest
         app=plan.settings.app,
         providers=plan.providers,
         consumers=plan.consumers,
+        c_api_users=plan.c_api_users,
         **vars(plan.launch),
     )

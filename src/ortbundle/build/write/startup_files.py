@@ -15,6 +15,8 @@ from ortbundle.build.write import filesystem
 from ortbundle.build.write.copying import make_zip
 from ortbundle.build.write.runtime_files import list_runtime_sources
 from ortbundle.bundle.files import get_launcher_path
+from ortbundle.catalog import ort
+from ortbundle.diagnostics.findings import BadInput
 from ortbundle.plan.layouts import ProgramLayout, PythonLayout
 from ortbundle.plan.layouts.base import make_alias_libraries
 from ortbundle.plan.model import Plan
@@ -75,6 +77,11 @@ def _make_python_files(layout: PythonLayout, plan: Plan) -> Iterator[tuple[Path,
     yield site / ARCHIVE, _zip_runtime(len(site.relative_to(top).parts), layout.version or ())
     if _reads_pth(layout):
         yield site / "ortbundle-runtime.pth", f"{ARCHIVE}\nimport {_MODULE}\n".encode()
+    elif not ort.is_python_module(layout.runtime.path.name):
+        raise BadInput(
+            f"this Python does not read .pth files in {site}, so nothing would start ortbundle's "
+            "runtime; use its usual site-packages, and have 'import site' in any ._pth file"
+        )
     else:
         yield layout.runtime_folder / "_ld_preload" / "__init__.py", _SHADOW.encode()
 

@@ -1,4 +1,4 @@
-"""The symbols and symbol versions that a file leaves for others to define."""
+"""The symbols and symbol versions that a file defines, or leaves for others to define."""
 
 import re
 from collections.abc import Iterable
@@ -29,6 +29,12 @@ def find_needed_version(prefix: str, binary: Binary) -> tuple[int, ...]:
 
 def read_undefined_symbols(path: Path) -> list[str]:
     return [symbol.name for symbol in _read_symbols(path, defined=False) or ()]
+
+
+def read_defined_symbols(binary: Binary) -> frozenset[Symbol]:
+    if binary.os == "windows":
+        return binary.exports
+    return frozenset(symbol.name for symbol in _read_symbols(binary.path, defined=True) or ())
 
 
 def read_imports_from(importer: Path, library: Path, name: str) -> list[Import] | None:

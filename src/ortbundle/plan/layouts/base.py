@@ -12,10 +12,12 @@ from typing import ClassVar
 
 from ortbundle._app.common.manifest import ALIASES, Manifest
 from ortbundle.catalog import ort, providers
+from ortbundle.env.environment import Environment
 from ortbundle.native.binary import Binary, UnreadableBinary, try_read
 from ortbundle.native.binary import elf_writer as elf
 from ortbundle.native.binary.folder import read_folder
 from ortbundle.native.loader import SearchContext
+from ortbundle.plan.c_api import CApi
 from ortbundle.plan.model import Plan
 
 
@@ -91,6 +93,9 @@ class Layout:
         self.app_binaries = app_binaries
         #: Several steps of a plan look at each of the app's binaries, and parsing one is slow.
         self.read = cache(try_read)
+
+    def find_c_api(self, binaries: Mapping[str, Path], environment: Environment) -> CApi:
+        return CApi(binaries, self.read, environment)
 
     def place(self, plan: Plan) -> Plan:
         """Return the plan with each file at its final place. Nothing is written."""

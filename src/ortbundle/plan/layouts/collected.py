@@ -10,9 +10,9 @@ from ortbundle.catalog import consumers, nvidia, providers, system
 from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.native.binary.fingerprint import same_content
 from ortbundle.plan import msvc
-from ortbundle.plan.consumers import is_spare
+from ortbundle.plan.consumers import is_gpu_only, is_spare
 from ortbundle.plan.layouts.base import Layout
-from ortbundle.plan.model import Collected, Plan, Reader
+from ortbundle.plan.model import Collected, Plan, Reader, Role
 from ortbundle.plan.naming import matches_patterns
 
 
@@ -26,6 +26,7 @@ class Drop(Enum):
     DRIVER = "part of the NVIDIA driver, which the end user has"
     LEAKED = "from this machine, and nothing in the bundle links it"
     UNUSED = "nothing uses it"
+    GPU_ONLY = "only for the GPU, and the app itself has no CUDA"
     CXX_RUNTIME = "the customer's own is new enough, and their graphics drivers may need it"
 
 
@@ -93,7 +94,10 @@ def _find_drop_reason(item: Collected, plan: Plan) -> Drop | None:
         return Drop.DRIVER
     if msvc.is_runtime_dll(name) or not item.is_native:
         return None
-    if file := next((file for file in plan.files if _is_same_library(name, file.name)), None):
+    if any(file.in_place and file.path == item.path for file in plan.files):
+        return Drop.PLANNED
+    planned = (file for file in plan.files if not file.in_place)
+    if file := next((file for file in planned if _is_same_library(name, file.name)), None):
         if file.stand_in:
             return Drop.REPLACED
         if item.source.exists() and item.source.samefile(file.source):
@@ -106,6 +110,8 @@ def _find_drop_reason(item: Collected, plan: Plan) -> Drop | None:
         return None if private else Drop.FOREIGN
     if matches_patterns(name, plan.settings.keep):
         return None
+    if is_gpu_only(item.path) and (plan.role is Role.APP_WITH_PACKS or not plan.settings.cuda):
+        return Drop.GPU_ONLY
     dead = any(name == entry.name for entry in plan.left_out) or nvidia.why_unused(name)
     if dead and sources.is_vendor_file(item.source):
         return Drop.UNUSED
@@ -143,7 +149,7 @@ def _keep_needed_files(
 
 def _link_identical_copies(kept: list[Collected], plan: Plan) -> dict[Collected, Link]:
     """Return a link for each package's own copy of a planned file, such as Triton's CUPTI."""
-    planned = {file.name: file for file in plan.files}
+    planned = {file.name: file for file in plan.files if not file.in_place}
     namesakes = (item for item in kept if item.is_native and item.name in planned)
     return {
         item: Link(item.path, planned[item.name].path)

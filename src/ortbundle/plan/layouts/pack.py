@@ -40,7 +40,8 @@ class PackLayout(Layout):
         places = {
             place: (path, wheel)
             for place, (path, wheel) in places.items()
-            if path.name not in left_out and path.is_file()
+            # A package with its own ONNX Runtime has files of the same names.
+            if path.is_file() and not (path.name in left_out and plan.sources.is_vendor_file(path))
         }
         modules = {provider.module for provider in plan.providers}
         for plug_in in (plug_in for plug_in in self._plug_ins if plug_in.module in modules):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbundle._app.common.manifest import Link, Manifest
+from ortbundle.catalog import consumers
 from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.native.loader import SearchContext
 from ortbundle.plan import cxx_runtime
@@ -83,6 +84,8 @@ class PyInstallerLayout(CollectedLayout):
         gone = {item.path for item in dropped} - planned
         # Loaded through a link at the top, cuDNN would look for its parts in the wrong folder.
         unwanted = {file.name for file in plan.files}
+        # So would GenAI. Such a link also hides the copy in a GPU pack.
+        unwanted |= {item.name for item in self._collected if consumers.looks_beside(item.name)}
         targets = {
             item: posixpath.normpath((Path(item.path).parent / item.source).as_posix())
             for item in self._collected

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +10,14 @@ from ortbundle._app.common import packages
 from ortbundle._app.common.manifest import PROBE, Link, Manifest
 from ortbundle._app.common.probing import PROBE_CODE
 from ortbundle._app.common.stored import list_folder
-from ortbundle.catalog import ort, providers
+from ortbundle.catalog import consumers, ort, providers
 from ortbundle.diagnostics.findings import Finding, diagnose
+from ortbundle.env.environment import Environment
 from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.native.binary.fingerprint import same_build
 from ortbundle.native.loader import SearchContext
 from ortbundle.plan import msvc
+from ortbundle.plan.c_api import CApi
 from ortbundle.plan.checks.msvc import describe_version, get_release
 from ortbundle.plan.checks.portability import check_crash_without_driver
 from ortbundle.plan.cudart import find_front_end
@@ -36,7 +38,14 @@ class VendoredLayout(Layout):
         target = runtime.os, runtime.machine
         fit = (binary.path for binary in folder.binaries if (binary.os, binary.machine) == target)
         inside = (path for path in fit if path.is_relative_to(imports_from))
+        self._imports_from = imports_from
+        #: Where the providers for its copies of ONNX Runtime may be.
+        self.provider_folders: Sequence[Path] = ()
         super().__init__({path.relative_to(imports_from).as_posix(): path for path in inside})
+
+    def find_c_api(self, binaries: Mapping[str, Path], environment: Environment) -> CApi:
+        main = self.runtime_folder if environment.runtime else None
+        return CApi(binaries, self.read, environment, main, self.provider_folders, bool(self.probe))
 
     def _place_files(self, plan: Plan, place_of: Callable[[PlannedFile], Path]) -> Plan:
         """Move each file to `place_of(file)`, except ONNX Runtime's and the MSVC runtime's."""
@@ -45,6 +54,8 @@ class VendoredLayout(Layout):
         for file in plan.files:
             if msvc.is_runtime_dll(file.path):
                 path = self._match_existing_case(self.application / file.name)
+            elif file.in_place:
+                path = self._match_existing_case(self._imports_from / file.path)
             else:
                 own = ort.is_own_file(file.name) and not providers.find_plug_in(file.wheel)
                 own = own or providers.find_by_file(file.name, "linked") is not None
@@ -120,10 +131,12 @@ class PythonLayout(VendoredLayout):
     # With -B, Python leaves no compiled files in the folder.
     probe = ("-B", "-c", PROBE_CODE, PROBE)
 
-    def __init__(self, folder: Folder, interpreter: Path, version: tuple[int, int] | None) -> None:
+    def __init__(
+        self, folder: Folder, site: Path, interpreter: Path, version: tuple[int, int] | None
+    ) -> None:
         self.interpreter, self.version = interpreter, version
-        #: The folder that `onnxruntime` is imported from.
-        self.site = folder.runtimes[0].path.parents[2]
+        #: The folder that `onnxruntime`, or else a package with its own copy, is imported from.
+        self.site = site
         super().__init__(folder, interpreter.parent, self.site)
 
     def place(self, plan: Plan) -> Plan:
@@ -160,7 +173,7 @@ class ProgramLayout(VendoredLayout):
         # Only CUDA's libraries need a place on the search path there.
         linux = self.runtime.os == "linux" and plan.stack.cuda is not None
         linked = _list_linked_by_provider(plan)
-        searched = self._find_searched_folder(plan.provider.source) if linux else None
+        searched = self._find_searched_folder(plan) if linux else None
         libraries = searched or self.folder.top / "nvidia" / "lib"
 
         def place_of(file: PlannedFile) -> Path:
@@ -187,6 +200,10 @@ class ProgramLayout(VendoredLayout):
             load_order=(),
             load_at_start=(),
             activate_before=(),
+            consumers=tuple(
+                row for row in plan.consumers if consumers.find_by_package(row.package)
+            ),
+            c_api_users=(),
             providers=tuple(provider._replace(load_order=()) for provider in plan.providers),
             launch=Launch(self.name, probe="", launcher_path=launcher_path),
         )
@@ -205,14 +222,19 @@ class ProgramLayout(VendoredLayout):
             inherited.append(f"$ORIGIN/{relative.as_posix()}")
         return replace(library, rpath=(*library.rpath, *inherited))
 
-    def _find_searched_folder(self, source: Path) -> Path | None:
-        """Return a folder inside that glibc searches for the provider's libraries."""
-        path = self.runtime_folder / source.name
+    def _find_searched_folder(self, plan: Plan) -> Path | None:
+        """Return a folder inside that glibc searches for the libraries of each CUDA provider."""
+        files = (file for file in plan.files if providers.find_by_file(file.name, "toolkit"))
+        first, *others = map(self._list_searched_folders, files)
+        common = (path for path in first if all(path in other for other in others))
+        return next((path for path in common if path.is_relative_to(self.folder.top)), None)
+
+    def _list_searched_folders(self, file: PlannedFile) -> list[Path]:
+        path = self.folder.top / file.path if file.in_place else self.runtime_folder / file.name
         there = (binary for binary in self.folder.binaries if binary.path == path)
-        provider = next(there, None) or replace(read(source), path=path)
-        searched = list_origin_paths(provider)
-        searched += [] if provider.runpath else find_inherited_rpath(self.folder)
-        return next((path for path in searched if path.is_relative_to(self.folder.top)), None)
+        provider = next(there, None) or replace(read(file.source), path=path)
+        inherited = [] if provider.runpath else find_inherited_rpath(self.folder)
+        return [*list_origin_paths(provider), *inherited]
 
     def _find_linkable_copy(self, file: PlannedFile) -> Path | None:
         """A freezer may have put one where the loader does not look."""

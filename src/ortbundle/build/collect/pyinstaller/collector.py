@@ -19,7 +19,7 @@ from ortbundle.build.collect.pyinstaller import (
     system_libraries,
 )
 from ortbundle.build.collect.pyinstaller.graph import Graph
-from ortbundle.build.collect.pyinstaller.hook import MANAGED
+from ortbundle.build.collect.pyinstaller.hook import MANAGED, list_runtime_modules
 from ortbundle.build.collect.pyinstaller.internals import Config, Entry
 from ortbundle.build.collect.pyinstaller.likely_imports import guess_packages
 from ortbundle.build.collect.pyinstaller.patches import AnalysisResult, PendingOutput
@@ -38,6 +38,7 @@ from ortbundle.diagnostics.findings import BadInput, Finding, Findings, diagnose
 from ortbundle.env.environment import Environment
 from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.source import normalise_name
+from ortbundle.plan.c_api import list_carriers
 from ortbundle.plan.checks.models import find_named_models
 from ortbundle.plan.layouts import PyInstallerLayout
 from ortbundle.plan.model import Collected, Role
@@ -87,6 +88,8 @@ class PyInstallerCollector(Collector):
         #: What the scripts of each analysis import, by the identity of its `hooksconfig`.
         self._imports: dict[int, list[ScriptImports]] = {}
         self._apps: list[App] = []
+        #: The C libraries of the imported packages that have their own ONNX Runtime.
+        self._carried: set[Path] = set()
 
     def known_settings(self) -> list[Settings]:
         return [] if self._source.computes_settings else self._source.read_literal_settings()
@@ -162,6 +165,12 @@ class PyInstallerCollector(Collector):
             self.package_data |= {row.name: row for row in added}
         self._report(*system_libraries.collect(graph, installed))
 
+        # Our hook is that of `onnxruntime`, which such an app need not import.
+        imported = graph.list_modules()
+        if carried := [path for name, path in list_carriers(installed).items() if name in imported]:
+            self._carried.update(carried)
+            graph.add_imports(list_runtime_modules(hooksconfig))
+
     def after_analysis(self, analysis: AnalysisResult) -> None:
         source = self._source
         errors = check_syntax(analysis.module_graph, self._installed, source.find_origin)
@@ -179,7 +188,8 @@ class PyInstallerCollector(Collector):
         public, notes = remove_private_files(list(collected), self._named, self._installed)
         self._report(*notes)
 
-        uses_onnxruntime = any(ort.is_python_module(item.name) for item in public)
+        has_module = any(ort.is_python_module(item.name) for item in public)
+        uses_onnxruntime = has_module or any(item.source in self._carried for item in public)
         if uses_onnxruntime:
             self._refuse_differing_settings(output)
         settings = self._source.settings(*output.configs)
@@ -204,6 +214,7 @@ class PyInstallerCollector(Collector):
             programs=output.programs,
             origins=tuple(OwnDistribution(wheel.info) for wheel in own),
             product=describe_product(self._source.project, settings),
+            has_onnxruntime=has_module,
         )
         self._apps.append(app)
         self._build_app(app)

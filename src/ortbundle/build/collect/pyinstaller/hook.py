@@ -4,7 +4,7 @@ import contextlib
 import glob
 import posixpath
 import shutil
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from ortbundle.build.write.metadata import write_for_freezer
 from ortbundle.build.write.pack_folders import PackFolder
 from ortbundle.build.write.writer import Writer
 from ortbundle.bundle.files import link_or_copy
+from ortbundle.catalog import consumers
 from ortbundle.config import settings
 from ortbundle.diagnostics.findings import BadInput, diagnose
 from ortbundle.env.environment import Environment
@@ -40,10 +41,15 @@ def add_imports_for_build(hook_api: Any, environment: Environment) -> None:
     """Under `ortbundle build`, add only the Python modules that the libraries come with."""
     wanted = hook_api.analysis.hooksconfig[MANAGED]
     _add_plug_ins(hook_api, environment, wanted["plug_ins"])
-    hook_api.add_imports(_RUNTIME, *([_GPU_PACK] if wanted["gpu_pack"] else []))
+    hook_api.add_imports(*list_runtime_modules(hook_api.analysis.hooksconfig))
     own, graph = Path(hook_api.__file__).parents[1], hook_api.module_graph
     for package in wanted["packages"]:
         hook_api.add_imports(*imports.find_extra_imports(Path(package), own, graph.find_node))
+
+
+def list_runtime_modules(hooksconfig: Mapping[str, Any]) -> list[str]:
+    """Return the modules of ours whose import gives an app its runtime hooks."""
+    return [_RUNTIME, *([_GPU_PACK] if hooksconfig[MANAGED]["gpu_pack"] else [])]
 
 
 class HookCollector(Collector):
@@ -128,6 +134,8 @@ class _HookWriter(Writer):
         for file in plan.files + plan.stand_ins:
             # Loaded through a link at the top, cuDNN would look for its parts in the wrong folder.
             hook_api.add_bindepend_symlink_suppression_pattern(glob.escape(file.path))
+        for name in (name for row in consumers.CONSUMERS if row.beside for name in row.files):
+            hook_api.add_bindepend_symlink_suppression_pattern(f"**/{name}")
 
         titles = [f"CUDA {plan.stack.cuda}"] if plan.stack.cuda else []
         titles += [row.title for row in plan.providers if row.files]
