@@ -94,7 +94,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "no-wheel-known": ("error", "The provider links a library that does not come from the system, the driver or any known wheel. It is probably a custom build."),
     "not-confirmed-on-gpu": ("note", "`--model` or `--exclude` has left libraries out. Confirm the bundle on a GPU with `verify --require compute --model FILE`. The note also says when ONNX Runtime is newer than our table of operators."),
     "not-from-a-wheel": ("note", "The loader finds a CUDA library that no installed wheel has. A build would need the wheel."),
-    "not-on-search-path": ("error", "A library is in the folder, but not where the loader looks."),
+    "not-on-search-path": ("error", "A library is in the folder, but not where the loader looks. In a portable Windows app it is only a note if nothing but a plug-in or a package's own program links it."),
     "not-vendored": ("warning", "Another part of the app needs libraries that are not installed, so that part will not use the GPU. From `verify` this is an error, and means that a binary links an ONNX Runtime that the bundle lacks."),
     "numpy-too-new": ("error", "ONNX Runtime 1.18 or older is installed beside NumPy 2, and does not import."),
     "onefile": ("warning", "A one-file program unpacks its libraries at every start. Use `--onedir`."),

@@ -15,7 +15,7 @@ from ortbundle.env.environment import Environment
 from ortbundle.env.index import Sources
 from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.plan.checks.msvc import MsvcRuntime, choose_runtime, describe_version, get_release
-from ortbundle.plan.model import Plan, PlannedFile
+from ortbundle.plan.model import Plan, PlannedFile, Reader
 
 
 def is_runtime_dll(path: str) -> bool:
@@ -95,6 +95,31 @@ def plan_replacements(
         fix = f"install {msvc.installer_url(plan.target.machine)} on this machine, and build again"
         findings.append(diagnose("msvc-runtime-mixed", message, fix, mixed))
     return added, findings
+
+
+def add_runtime_for_programs(plan: Plan, read_file: Reader) -> Plan:
+    """Put the runtime beside each of the app's programs that needs it. Paths must be final.
+
+    Windows does not look in Python's folder for a program that a package brings.
+    """
+    runtime = plan.msvc_runtime
+    if runtime is None:
+        return plan
+    kept = {item.path.lower(): item for item in plan.kept}
+    taken = {*kept, *(file.path.lower() for file in plan.files)}
+    added = []
+    for program in (item for path, item in kept.items() if path.endswith(".exe")):
+        folder, names = posixpath.dirname(program.path), [program.name.lower()]
+        for name in names:
+            place = posixpath.join(folder, name)
+            item = kept.get(place.lower())
+            binary = runtime.files.get(name) or (item and read_file(item.source))
+            if binary and binary.machine == plan.target.machine:
+                names += sorted({need.name.lower() for need in binary.needs} - {*names})
+            if name in runtime.files and place.lower() not in taken:
+                taken.add(place.lower())
+                added.append(_plan_runtime_file(place, runtime))
+    return replace(plan, files=(*plan.files, *added))
 
 
 def _find_python_dll(module: Binary, environment: Environment) -> list[Binary]:

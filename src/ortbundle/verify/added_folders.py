@@ -1,55 +1,106 @@
-"""Find the folders that a Windows app's Python code adds to the search for DLLs.
+"""Find the folders that a Windows app's Python code adds to the search, and the DLLs that it loads.
 
-The code is read and not run. A file counts for a folder if it has a call that adds a folder or
-loads a DLL by its path, and spells out each step of the way from its own place to that folder.
+The code is read and not run. A file counts only if it has such a call, and if the strings around
+that call spell out each step of the way from the file's own place. `ast` is of no use, as the app's
+Python may be newer.
 """
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from ortbundle.env.source import list_files, read_small_file
 
-_CALLS = (
-    b"add_dll_directory",
-    b"DllDirectory",
-    b"LoadLibrary",
-    b"load_library",
-    b"CDLL(",
-    b"WinDLL(",
-    b"dlopen(",
+_ADDING = (b"add_dll_directory", b"AddDllDirectory", b"SetDllDirectory")
+_LOADING = (b"LoadLibrary", b"load_library", b"CDLL(", b"WinDLL(", b"dlopen(")
+#: A comment, a long string, or in the group a string on one line.
+_TEXT = re.compile(
+    rb"""\#[^\n]*|'{3}.*?'{3}|"{3}.*?"{3}|('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*")""", re.DOTALL
 )
-#: Ours adds only the folders that the manifest names.
-_OWN_PACKAGE = "ortbundle"
+_NEXT_STATEMENT = re.compile(rb"\n(?=[\w@])(?!(?:elif|else|except|finally)\b)")
+#: Our own start-up code adds only the folders that the manifest names.
+_SKIPPED_FOLDERS = frozenset(("ortbundle", "test", "tests"))
 
 
-def find_added_folders(candidates: Collection[Path], code_folders: Iterable[Path]) -> set[Path]:
-    """Return those of `candidates` that a file in one of `code_folders` adds."""
+class _Source(NamedTuple):
+    path: Path
+    #: The folder on `sys.path` that it is in.
+    top: Path
+    code: bytes
+    #: In lower case: the parts of the paths in its strings, and the modules that it locates.
+    names: frozenset[str]
+
+    def has_call(self, calls: Iterable[bytes]) -> bool:
+        return any(call in self.code for call in calls)
+
+    def leads_to(self, folder: Path) -> bool:
+        shared = next(parent for parent in self.path.parents if folder.is_relative_to(parent))
+        if steps := folder.relative_to(shared).parts:
+            return self.names.issuperset(map(str.lower, steps))
+        # A package may mean a folder above its file, but not one outside itself.
+        return folder == self.path.parent or self.top in folder.parents
+
+    def names_file(self, path: Path) -> bool:
+        patterns = (name for name in self.names if name.endswith("dll"))
+        name = path.name.lower()
+        return path.stem.lower() in self.names or any(fnmatchcase(name, p) for p in patterns)
+
+
+def find_added_and_loaded(
+    dlls: Collection[Path], code_folders: Iterable[Path]
+) -> tuple[set[Path], set[Path]]:
+    """Return the folders of `dlls` that the code adds, and the `dlls` that it loads by path."""
+    folders = {path.parent for path in dlls}
     added: set[Path] = set()
-    for top in code_folders if candidates else ():
-        for source, text in _read_sources_with_calls(top):
-            added |= {folder for folder in candidates if _leads_to(folder, source, text, top)}
-    return added
+    loaded: set[Path] = set()
+    for source in (source for top in code_folders for source in _read_sources_with_calls(top)):
+        reached = set(filter(source.leads_to, folders))
+        if source.has_call(_ADDING):
+            added |= reached
+        if source.has_call(_LOADING):
+            loaded |= {path for path in dlls if path.parent in reached and source.names_file(path)}
+    return added, loaded
 
 
-def _read_sources_with_calls(top: Path) -> Iterator[tuple[Path, bytes]]:
+def _read_sources_with_calls(top: Path) -> Iterator[_Source]:
     for path in list_files(top):
-        if path.suffix in (".py", ".pyw", ".pth") and not path.is_relative_to(top / _OWN_PACKAGE):
-            text = read_small_file(path)
-            if any(call in text for call in _CALLS):
-                yield path, text
+        is_code = path.suffix in (".py", ".pyw", ".pth")
+        if not (is_code and _SKIPPED_FOLDERS.isdisjoint(path.relative_to(top).parts)):
+            continue
+        text = read_small_file(path)
+        if any(call in text for call in (*_ADDING, *_LOADING)):
+            code = _select_around_calls(_TEXT.sub(rb"\1", text))
+            words = [string[1:-1] for string in _TEXT.findall(code)]
+            words += re.findall(rb"\b(\w+)\.__(?:path|file)__", code)
+            names = re.split(r"[/\\]", b"/".join(words).decode("utf-8", "replace").lower())
+            yield _Source(path, top, code, frozenset(names))
 
 
-def _leads_to(folder: Path, source: Path, text: bytes, top: Path) -> bool:
-    shared = next(parent for parent in source.parents if folder.is_relative_to(parent))
-    if steps := folder.relative_to(shared).parts:
-        return all(_is_named(step, text) for step in steps)
-    # A package may add a folder above its file, but has no reason to add one outside itself.
-    return folder == source.parent or top in folder.parents
+def _select_around_calls(code: bytes) -> bytes:
+    """Keep the top-level statements with such a call, their callers, and the definitions they use.
+
+    The rest of an `__init__.py` often names every folder of its package.
+    """
+    statements = _NEXT_STATEMENT.split(code)
+    kept = [text for text in statements if any(call in text for call in (*_ADDING, *_LOADING))]
+    callees = {name for text in kept for name in re.findall(rb"\b(?:def|class) (\w+)", text)}
+    kept += [text for text in statements if text not in kept and callees & _list_words(text)]
+    definitions = {text: _list_defined_names(text) for text in statements}
+    for text in kept:
+        used = _list_words(text)
+        kept += [
+            other for other, names in definitions.items() if names & used and other not in kept
+        ]
+    return b"\n".join(kept)
 
 
-def _is_named(step: str, text: bytes) -> bool:
-    """Say whether a folder's name is part of a path in a string, or is imported."""
-    name = re.escape(step.encode("utf-8", "surrogateescape"))
-    pattern = rb"""["'/\\]%s["'/\\]|\bimport %s\b""" % (name, name)
-    return re.search(pattern, text, re.IGNORECASE) is not None
+def _list_defined_names(statement: bytes) -> set[bytes]:
+    if match := re.match(rb"(?:def|class) (\w+)", statement):
+        return {match[1]}
+    return set(re.findall(rb"(?m)^\s*(\w+) *(?::[^=\n]+|\+)?=(?!=)", statement))
+
+
+def _list_words(statement: bytes) -> set[bytes]:
+    return set(re.findall(rb"(?<![\w.])\w+", _TEXT.sub(b"", statement)))

@@ -22,7 +22,7 @@ from ortbundle.native.loader import SearchContext
 from ortbundle.plan.checks.app_binaries import SEVERITIES, Links
 from ortbundle.plan.checks.dependencies import check_dependencies
 from ortbundle.plan.layouts.portable import PYTHON_FOLDER, SCRIPT_FOLDER
-from ortbundle.verify.added_folders import find_added_folders
+from ortbundle.verify.added_folders import find_added_and_loaded
 
 _MAX_LINES = 20
 
@@ -46,22 +46,29 @@ def check_dll_search(
     search = _search_after_start(bundle, folders, interpreter)
     in_python = _walk_python(bundle, [b for b in every if not b.executable], search)
 
+    by_path = {binary.path: binary for binary in every}
+    found = [(library, severities) for library in (*interpreter, *in_python)]
+    # Nothing says that the app starts a package's program, or with what PATH.
+    as_notes: dict[Path, Severity] = dict.fromkeys(by_path, "note")
+    found += [(library, as_notes) for library in programs]
+
     copies = {binary.path.name.lower(): binary.path for binary in reversed(every)}
     unreachable: dict[Severity, dict[str, str]] = {level: {} for level in SEVERITIES}
-    failures = [(lib, _get_worst(lib, severities)) for lib in (*interpreter, *in_python)]
-    # Nothing says that the app starts a package's program, or with what PATH.
-    failures += [(library, "note") for library in programs]
-    for library, severity in failures:
+    for library, levels in found:
         if not library.is_lacking or library.name.lower() in known:
             continue
-        users = [edge.importer for edge in library.needed_by if edge.importer and edge.required]
+        users = _list_failing_importers(library, by_path)
+        severity = SEVERITIES[min((SEVERITIES.index(levels[user]) for user in users), default=-1)]
+        concerns_python = any(p and p.is_relative_to(home) for p in (library.path, *users))
         if library.status == "missing" and (copy := copies.get(library.name.lower())):
             names = join_first_few([bundle.name(user) for user in users], 2)
             unreachable[severity][library.name] = f"{bundle.name(copy)} is linked by {names}"
-        elif library.defect or any(user.is_relative_to(home) for user in users):
-            importers = [binary for binary in every if binary.path in users]
-            closure = Closure(tuple(importers), (library,), Stack())
-            yield from (replace(f, severity=severity) for f in check_dependencies(closure))
+        elif concerns_python:
+            yield from _report_failure(library, [by_path[user] for user in users], severity)
+        elif library.defect:
+            # It fails as installed too, so the app may never import it. PyQt6 has had such modules.
+            severity = "warning" if severity == "error" else severity
+            yield from _report_failure(library, [by_path[user] for user in users], severity)
     yield from (_report_unreachable(level, lines) for level, lines in unreachable.items() if lines)
 
 
@@ -93,11 +100,12 @@ def _walk_python(bundle: Bundle, dlls: list[Binary], search: SearchContext) -> S
         return first.libraries
 
     code = (bundle.contents / bundle.manifest.site, bundle.contents / SCRIPT_FOLDER)
-    added = find_added_folders({binary.path.parent for binary in of_packages}, code)
+    added, at_hand = find_added_and_loaded([binary.path for binary in of_packages], code)
     # A package may import one of its modules first, and so have loaded all that this one links.
     modules = [b for b in of_packages if app_libraries.is_extension_module(b.path.name)]
     imported = walk(modules, Scope(search, by_name=False), dlls)
-    at_hand = {library.path for library in imported.libraries} | {b.path for b in modules}
+    at_hand |= {library.path for library in imported.libraries if library.path}
+    at_hand |= {binary.path for binary in modules}
     loaded = [path for path in wanted if path in at_hand and path.parent not in added]
 
     scopes = {binary.path: Scope(search, by_name=False) for binary in dlls}
@@ -122,10 +130,25 @@ def _sort_nearest_first(paths: Iterable[Path], folder: Path) -> list[Path]:
     return sorted(sorted(paths), key=count_shared_letters, reverse=True)
 
 
-def _get_worst(library: Library, severities: Mapping[Path, Severity]) -> Severity:
-    users = (edge.importer for edge in library.needed_by if edge.importer and edge.required)
-    levels = (severities[user] for user in users if user in severities)
-    return min(levels, key=SEVERITIES.index, default="warning")
+def _list_failing_importers(library: Library, binaries: Mapping[Path, Binary]) -> list[Path]:
+    """Of a DLL that lacks symbols, only those that ask for them fail."""
+    edges = (edge for edge in library.needed_by if edge.required)
+    users = [edge.importer for edge in edges if edge.importer and edge.importer in binaries]
+    exports, name = library.binary.exports if library.binary else frozenset(), library.name.lower()
+
+    def lacks_symbols(user: Path) -> bool:
+        needs = (need for need in binaries[user].needs if need.name.lower() == name)
+        return any(not exports.issuperset(need.symbols) for need in needs)
+
+    return list(filter(lacks_symbols, users)) or users
+
+
+def _report_failure(library: Library, users: list[Binary], severity: Severity) -> Iterator[Finding]:
+    paths = {user.path for user in users}
+    edges = tuple(edge for edge in library.needed_by if edge.importer in paths)
+    library = replace(library, needed_by=edges, tried=() if library.defect else library.tried)
+    for finding in check_dependencies(Closure(tuple(users), (library,), Stack())) if users else ():
+        yield replace(finding, severity=severity)
 
 
 def _report_unreachable(severity: Severity, lines: Mapping[str, str]) -> Finding:

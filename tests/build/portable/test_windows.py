@@ -25,6 +25,10 @@ FOUND = {
         "ctypes.WinDLL(f'{__path__[0]}/.libs/by_path.dll')",
         "by_path/.libs",
     ),
+    "by_helper": (
+        "LIB = 'lib'\ndef add(p):\n    os.add_dll_directory(p)\nadd(join(here, LIB))",
+        "by_helper/lib",
+    ),
     "imported": ("from . import first", "imported"),
 }
 NOT_FOUND = {
@@ -32,6 +36,9 @@ NOT_FOUND = {
     "never_added": ("", "never_added.libs"),
     "above": ("", "above"),
     "at_the_top": (ADDS.format("'libs'"), "."),
+    "only_mentioned": (f"# {ADDS.format('1')[10:]}'''{ADDS.format('2')}'''", "only_mentioned"),
+    "loads_another": ("ctypes.WinDLL('kernel32.dll')", "loads_another"),
+    "only_exported": (ADDS.format("'libs'") + "__all__ = ['utils']", "only_exported/utils"),
     "only_on_path": ("import os\nos.environ['PATH'] += ';bin'", "only_on_path/bin"),
 }
 
@@ -48,6 +55,8 @@ def make_packages(site):
     pe.dll(site / "namesake/module.pyd", {"zlib.dll": ["f"]})
     pe.dll(site / "namesake/zlib.dll")
     pe.dll(site / "delvewheel/tool.exe", {"delvewheel.dll": ["f"]})
+    pe.dll(site / "tools/convert.exe", {"helper.dll": ["f"]})
+    pe.dll(site / "tools/helper.dll", {"MSVCP140.dll": ["_Mtx_lock"]})
     for name in ("msvcp140.dll", "vcamp140.dll"):
         pe.dll(site / "old_qt" / name, version=(14, 26, 1, 0))
 
@@ -102,8 +111,11 @@ def test_a_program_of_a_package_has_none_of_pythons_folders(findings):
 
 
 def test_the_dll_that_would_load_must_have_the_symbols(findings):
-    messages = sorted(finding["message"] for finding in select(findings, "symbol-missing"))
-    assert len(messages) == 2 and "stale.dll" in messages[0] and "zlib.dll" in messages[1]
+    (shadowed,) = select(findings, "symbol-missing")
+    assert "zlib.dll" in shadowed["message"] and "python311" not in str(shadowed["details"])
+    # A wheel's own fault is there without a build too, and the app may never meet it.
+    (stale,) = select(findings, "symbol-missing", "warning")
+    assert "stale.dll" in stale["message"]
 
 
 def test_pythons_own_dlls_must_be_found_without_any_package(app, scratch):
@@ -129,11 +141,17 @@ def test_every_copy_of_the_cxx_runtime_is_one_release_as_new_as_any_binary(built
     binaries = [read(path) for kind in ("dll", "pyd") for path in app.rglob(f"*.{kind}")]
     # NumPy's copy has a name of its own, and serves only NumPy.
     copies = [b for b in binaries if re.fullmatch(r"(msvcp|vcruntime)140\w*\.dll", b.path.name)]
-    assert {b.path.parent.name for b in copies} == {"python", "old_qt"}
+    assert {b.path.parent.name for b in copies} == {"python", "old_qt", "tools"}
     (release,) = {binary.file_version[:2] for binary in copies}
     assert release >= max(binary.linker_version for binary in binaries) >= (14, 40)
     # Qt's old C++ AMP has no newer copy, and needs none.
     assert "msvc-runtime-replaced" in output and "msvc-runtime-mixed" not in output
+
+
+def test_a_packages_program_gets_the_runtime_beside_it(app):
+    runtime = {"msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll"}
+    names = {path.name for path in (app / "_internal" / SITE / "tools").iterdir()}
+    assert names == {"convert.exe", "helper.dll", *runtime}
 
 
 def test_the_launchers_notice_ships_and_is_in_the_sbom(app):

@@ -48,6 +48,7 @@ class PortableLayout(CollectedLayout):
                 for item in selection.kept
             ),
         )
+        plan = msvc.add_runtime_for_programs(plan, self.read)
         shipped = {item.path: item.source for item in plan.kept if item.is_native}
         shipped |= {file.path: file.source for file in plan.files if not file.stand_in}
         binaries = {path: found for path, source in shipped.items() if (found := self.read(source))}
