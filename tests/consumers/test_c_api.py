@@ -164,10 +164,12 @@ def test_provider_is_told_its_cudart_whatever_the_customer_has_set(site):
     code = f"""import ctypes
 getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
 print(getenv(b"{VARIABLE}").decode())
-import speech
-print(getenv(b"{VARIABLE}").decode())"""
+import speech, subprocess
+print(getenv(b"{VARIABLE}").decode(), flush=True)
+subprocess.run("echo ${VARIABLE}", shell=True)"""
     plan = plan_of(site, collected=add_user(site))
-    assert run_planned(site, plan, code, **{VARIABLE: "theirs"}) == "theirs\nlibcudart.so.12\n"
+    before, after, in_child = run_planned(site, plan, code, **{VARIABLE: "theirs"}).split()
+    assert (before, after, in_child) == ("theirs", "libcudart.so.12", "theirs")
 
 
 @pytest.mark.parametrize("add", [add_user, add_genai])
@@ -178,6 +180,12 @@ def test_provider_that_cannot_be_told_its_cudart_fails_the_build(site, add):
     assert error.fix == "use ONNX Runtime 1.27 or older, or 1.30 or newer"
     with pytest.raises(Fault, match="cudart-unguarded"):
         plan_pack(site, files)
+
+
+def test_carried_provider_that_cannot_be_told_needs_another_release_of_its_package(site):
+    files = add_carrier(site, cuda=True)
+    write_provider(site, "speech/lib", TWO_CUDARTS)
+    assert refusal(site, collected=files).fix.startswith("use a release of it that has ONNX")
 
 
 def test_custom_operator_makes_no_session_and_so_needs_no_guard(site):

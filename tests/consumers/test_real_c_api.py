@@ -2,22 +2,25 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from ortbundle.verify.probe import OWN_MODEL
 from support import c_api, portable, real, stand_ins
 from support.bundles import manifest_of, run_bare
 from support.cudart import look_up_of
-from support.environments import RELEASES, Environment, install_site
+from support.environments import CUDA_WHEELS, RELEASES, Environment, install_site
 from support.process import ortbundle
-from support.server import Server
 
 pytestmark = [*real.MARKS, pytest.mark.slow]
 RESULTS = {"sherpa": False, "genai": [2, 3, 4, 5, 6], "custom_operator": ["ABC"]}
 FOR_CUDA = (*RELEASES["1.32"], "onnxruntime-genai-cuda", "sherpa-onnx")
 PROVIDER = "libonnxruntime_providers_cuda.so"
 RTX_4090 = {"gpus": (89,), "version": "590.44.01", "cuda": 13010}
+#: The apps use the packs where the build left them, and fetch nothing.
+WITH_PACK = ("--gpu-pack", "--gpu-pack-install=manual", "--gpu-pack-url=https://packs.invalid")
 each_way = pytest.mark.parametrize("way", ["frozen", "portable"])
 
 
@@ -93,9 +96,7 @@ def test_genai_and_sherpa_onnx_beside_onnxruntime_gpu(scratch, way):
 
 @each_way
 def test_genai_reaches_load_with_a_pack(scratch, way):
-    with Server(scratch / "served") as server:
-        wheels = (*FOR_CUDA, "onnxruntime-extensions")
-        output = build(scratch, way, wheels, "--gpu-pack", "--gpu-pack-url", server.url)
+    output = build(scratch, way, (*FOR_CUDA, "onnxruntime-extensions"), *WITH_PACK)
     assert f"level reached: {real.top_level()}" in output
     app, packs = scratch / "project/dist/app", scratch / "project/dist/app.gpu-packs"
     assert not list(app.rglob("*cuda.so")) and not list(packs.rglob("sherpa_onnx"))
@@ -106,6 +107,31 @@ def test_genai_reaches_load_with_a_pack(scratch, way):
     shutil.rmtree(packs)
     facts = use(scratch, "genai", "genai_on_cuda", library_path=path)
     assert "--ortbundle-gpu install" in facts["genai_on_cuda"]
+
+
+@pytest.mark.parametrize("options", [(), WITH_PACK])
+def test_sherpa_onnx_for_cuda_reaches_load(scratch, options):
+    """That build is not on PyPI. Like it, this has ONNX Runtime's build for CUDA inside."""
+    environment = Environment.create(scratch / "env", "sherpa-onnx==1.12.28", *CUDA_WHEELS[12])
+    site, own = environment.site, environment.site / "sherpa_onnx/lib"
+    capi = install_site(scratch / "gpu", ["onnxruntime-gpu==1.23.2"], "linux") / "onnxruntime/capi"
+    (own / "libonnxruntime.so").unlink()
+    (own / "libonnxruntime.so").hardlink_to(capi / "libonnxruntime.so.1.23.2")
+    for provider in capi.glob("*_providers_*"):
+        (own / provider.name).hardlink_to(provider)
+    stand_ins.record(site, "sherpa-onnx-core", "1.12.28", [*own.glob("lib*")])
+
+    folder = c_api.project(scratch / "project")
+    command = ("ortbundle", "build", "app.py", "--hardlink", *c_api.DATA, *options)
+    assert "level reached: load" in environment.run(*command, cwd=folder, timeout=1500).stdout
+    shutil.rmtree(environment.root)
+    use(scratch, "sherpa")
+    home = folder / "dist" / ("app.gpu-packs" if options else "app")
+    driver = stand_ins.driver(scratch / "driver", more=stand_ins.OF_THE_DRIVER, **RTX_4090)
+    env = {"ORTBUNDLE_GPU_DIR": str(home)} if options else {}
+    facts = use(scratch, "sherpa_on_cuda", library_path=[driver], env=env)
+    assert "CUDA failure" in facts["sherpa_on_cuda"]
+    assert all(Path(facts["loaded"][n]).is_relative_to(home) for n in (PROVIDER, "libcudnn.so.9"))
 
 
 def test_release_whose_provider_cannot_be_guarded_is_refused_for_genai(scratch):
@@ -135,3 +161,12 @@ def test_python_folder_with_sherpa_onnx_alone_is_vendored(scratch):
     env = {"ORT_DISABLE_TELEMETRY": ""}
     result = run_bare(environment.scripts / "python", folder / "app.py", "sherpa", env=env)
     assert json.loads(result.stdout)["telemetry_is_off"]
+
+
+def test_probe_fails_a_copy_whose_provider_is_gone(scratch):
+    site = install_site(scratch / "site", ["onnxruntime-gpu==1.26.0"], "linux")
+    library = str(next(site.rglob("libonnxruntime.so*")))
+    next(site.rglob(PROVIDER)).unlink()
+    code = "from ortbundle._app.doctor.c_api import try_library\n"
+    code += f"try_library({library!r}, {str(OWN_MODEL)!r}, with_cuda=True)"
+    assert PROVIDER in run_bare(sys.executable, "-c", code, status=1).stderr

@@ -80,7 +80,8 @@ def _add_user(plan: Plan, row: CApiUser, provider: Path | None, c_api: CApi) -> 
         row = row._replace(cudart=find_cudart_to_name(read(provider)))
         if c_api.runs_our_code:
             user = "a library of the app" if row.package == AT_START else row.package
-            plan = plan.with_findings(*check_c_api_user(read(provider), user))
+            findings = check_c_api_user(read(provider), user, is_shared=row.is_shared)
+            plan = plan.with_findings(*findings)
     if any(known.package == row.package for known in plan.c_api_users):
         return plan
     return replace(plan, c_api_users=(*plan.c_api_users, row))

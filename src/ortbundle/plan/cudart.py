@@ -1,6 +1,7 @@
 """Find out whether a plan's CUDA provider would open a customer's cudart of another major."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ortbundle._app.common.cudart import OTHER_MAJOR, VARIABLE, format_name
@@ -43,11 +44,13 @@ def find_cudart_to_name(provider: Binary) -> str:
     return front_end.own if front_end and front_end.takes_variable else ""
 
 
-def check_c_api_user(provider: Binary, user: str) -> Iterator[Finding]:
+def check_c_api_user(provider: Binary, user: str, *, is_shared: bool) -> Iterator[Finding]:
     """Our runtime can patch a provider only once it is loaded, and it does not see that happen."""
     if (front_end := _read_front_end(provider)) and not front_end.takes_variable:
         why = f"{user} makes its sessions through the C library, where ortbundle cannot step in"
-        yield report_unguarded(front_end, why, can_set_variable=True)
+        finding = report_unguarded(front_end, why, can_set_variable=True)
+        for_own_copy = str(finding.fix).replace("use ", "use a release of it that has ", 1)
+        yield finding if is_shared else replace(finding, fix=for_own_copy)
 
 
 def report_unguarded(front_end: FrontEnd, why: str, *, can_set_variable: bool) -> Finding:

@@ -8,13 +8,21 @@ import sys
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def sherpa():
+def sherpa(provider="cpu"):
     import sherpa_onnx
 
     config = sherpa_onnx.VadModelConfig()
     config.silero_vad.model = os.path.join(HERE, "silero_vad.onnx")
+    config.provider = provider
     model = sherpa_onnx.VadModel.create(config)
     return model.is_speech([0.0] * model.window_size())
+
+
+def sherpa_on_cuda():
+    try:
+        return sherpa("cuda")
+    except RuntimeError as error:
+        return str(error)
 
 
 def genai(provider=None):

@@ -5,12 +5,16 @@ No patch sees those sessions, so all is done around the import of the package.
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
+from ortbundle._app.boot.imports import ImportWatcher
 from ortbundle._app.boot.libraries import Libraries
 from ortbundle._app.boot.output import debug
 from ortbundle._app.common import cudart, host, telemetry
@@ -23,6 +27,8 @@ _FUNCTIONS = {
     "CreateSessionFromArray": 8,
     "CreateSessionOptions": 10,
 }
+#: Among the arguments of `Popen`.
+_PLACE_OF_ENV = 10
 _Table = ctypes.POINTER(ctypes.c_void_p)
 
 
@@ -52,8 +58,7 @@ def importing(package: str, *bundles: Libraries) -> Iterator[None]:
     is_whole = not bundle.check(file for file in bundle.manifest.files if file.path == row.library)
     has_choice = row.is_shared and len(bundles) > 1 and package != "onnxruntime"
     if row.cudart:
-        # `os.environ` stays as it is, and a frozen app gives other programs a copy of that.
-        os.putenv(cudart.VARIABLE, row.cudart)
+        _name_cudart(row.cudart)
     if package in bundle.manifest.activate_before:
         bundle.load()
     with (
@@ -66,6 +71,27 @@ def importing(package: str, *bundles: Libraries) -> Iterator[None]:
         # The Linux builds read a variable. Loading a library there early would gain nothing.
         if host.OS == "windows" and is_whole and telemetry.is_disabled():
             disable_telemetry_events(path)
+
+
+@functools.cache
+def _name_cudart(name: str) -> None:
+    """Set the variable in C's environment only, as another program may be for another CUDA."""
+    os.putenv(cudart.VARIABLE, name)
+    if not getattr(sys, "frozen", False):
+        # A frozen app gives other programs a copy of `os.environ` anyway.
+        ImportWatcher().after("subprocess", _pass_only_os_environ)
+
+
+def _pass_only_os_environ(subprocess: ModuleType) -> None:
+    original = subprocess.Popen.__init__
+
+    @functools.wraps(original)
+    def start(process: Any, *args: Any, **options: Any) -> None:
+        if len(args) <= _PLACE_OF_ENV and options.get("env") is None:
+            options["env"] = os.environ
+        original(process, *args, **options)
+
+    subprocess.Popen.__init__ = start
 
 
 def disable_telemetry_events(path: str) -> None:
