@@ -89,8 +89,9 @@ def _make_parser() -> console.Parser:
     text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
     parser.option("--max-size SIZE", text, type=_parse_size)
     text = (
-        "compression: 1 to 19 for tar.zst (default: 3), 1 to 9 for zip (default: 6) and .deb "
-        "(default: 1); a setup is like a zip, except at 9, which is smaller and much slower"
+        "compression: 1 to 19 for tar.zst (default: 3, or 9 with GPU packs), 1 to 9 for zip "
+        "(default: 6) and .deb (default: 1); a setup is like a zip, except at 9, which is smaller "
+        "and much slower"
     )
     parser.option("--level N", text, type=int)
     text = "release this file or folder of DIR, although no build made it"

@@ -41,7 +41,8 @@ def make_release(
     if max_size < _SMALLEST_MAX_SIZE:
         raise BadInput(f"--max-size is {max_size:,} bytes, and must be 100kB or more, as in 2GB")
     app = check_app(folder, waive, accept)
-    archive_format = choose_format(app.system, level, cores)
+    has_packs = bool(app.bundle.manifest.packs)
+    archive_format = choose_format(app.system, level, cores, has_packs=has_packs)
     destination = Destination.for_archive(output, app.bundle.top, app.system, archive_format.suffix)
     if app.system == "windows":
         windows.check_names([destination.archive.name])

@@ -53,7 +53,7 @@ class Writer(Protocol):
 class Zip:
     suffix = ".zip"
     levels = range(1, 10)
-    default_level = 6
+    default_level = level_with_packs = 6
 
     def __init__(self, level: int = default_level, cores: int | None = None) -> None:
         self.level = level
@@ -74,6 +74,8 @@ class TarZst:
     suffix = ".tar.zst"
     levels = range(1, 20)
     default_level = 3
+    #: An app with GPU packs is small, and every user downloads it. This takes a tenth off.
+    level_with_packs = 9
 
     def __init__(self, level: int = default_level, cores: int | None = None) -> None:
         self.level = level
@@ -100,10 +102,12 @@ class TarZst:
 Format = Zip | TarZst
 
 
-def choose_format(system: str, level: int | None, cores: int | None) -> Format:
+def choose_format(
+    system: str, level: int | None, cores: int | None, *, has_packs: bool = False
+) -> Format:
     kind = Zip if system == "windows" else TarZst
     if level is None:
-        level = kind.default_level
+        level = kind.level_with_packs if has_packs else kind.default_level
     if level not in kind.levels:
         raise BadInput(f"--level takes 1 to {kind.levels[-1]} for {kind.suffix[1:]}, not {level}")
     return kind(level, cores)
