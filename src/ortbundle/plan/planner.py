@@ -9,6 +9,7 @@ from ortbundle._app.common.manifest import LeftOut
 from ortbundle.catalog import ort, providers
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import Fault, Finding, diagnose, format_remedies
+from ortbundle.diagnostics.remedies import Remedy
 from ortbundle.env.environment import Environment
 from ortbundle.native.binary import Binary, read
 from ortbundle.plan import msvc
@@ -110,11 +111,15 @@ def _add_glibc_requirement(plan: Plan, environment: Environment, layout: Layout)
 
 
 def _require_runtime(c_api: CApi) -> Binary:
-    if runtime := c_api.environment.runtime:
+    environment = c_api.environment
+    if runtime := environment.runtime:
         return read(runtime)
     if not c_api.copies:
-        message = "ONNX Runtime is not installed in the environment that runs ortbundle"
-        raise Fault(diagnose("no-onnxruntime", message, "install the app's requirements"))
+        message = f"ONNX Runtime is not installed in {environment.title}"
+        fix = "install the app's requirements"
+        if environment.managed_by:
+            fix = environment.managed_by.commands(Remedy(install=["onnxruntime"]))
+        raise Fault(diagnose("no-onnxruntime", message, fix))
     return c_api.copies[0].library
 
 

@@ -196,7 +196,9 @@ def check_rest_of_app(
     }
     frozen = bundle.layout is PyInstallerLayout
     names = {name.lower() for name in known}
-    yield from check_app_binaries(bundle.contents, binaries_to_check, names, frozen=frozen)
+    yield from check_app_binaries(
+        bundle.contents, binaries_to_check, names, frozen=frozen, portable=bundle.is_portable
+    )
     if bundle.is_portable and platform[0] == "windows":
         yield from check_dll_search(bundle, binaries_to_check, folders, names)
     if bundle.is_built:

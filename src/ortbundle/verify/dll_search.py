@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ortbundle._app.common.folders import PYTHON_FOLDER, SCRIPT_FOLDER
 from ortbundle._app.common.text import first_few, join_first_few
 from ortbundle.bundle.model import Bundle
 from ortbundle.catalog import app_libraries
@@ -21,7 +22,6 @@ from ortbundle.native.closure import Closure, Library, Scope, walk
 from ortbundle.native.loader import SearchContext
 from ortbundle.plan.checks.app_binaries import SEVERITIES, Links
 from ortbundle.plan.checks.dependencies import check_dependencies
-from ortbundle.plan.layouts.portable import PYTHON_FOLDER, SCRIPT_FOLDER
 from ortbundle.verify.added_folders import find_added_and_loaded
 
 _MAX_LINES = 20

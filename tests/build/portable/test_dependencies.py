@@ -6,6 +6,7 @@ import pytest
 
 from ortbundle.build.collect.portable.dependencies import install_dependencies
 from ortbundle.config.settings import Settings
+from ortbundle.diagnostics.findings import Fault, Findings
 from ortbundle.env import installer
 from ortbundle.env.target import Target
 from ortbundle.plan.planner import make_plan
@@ -57,6 +58,16 @@ def test_what_another_package_links_is_added_too(app, tmp_path):
 def test_nothing_is_added_where_the_author_does_without(app, settings):
     app.project(["onnxruntime-gpu"])
     assert app.installed(using=install_dependencies, **settings).keys() == {"onnxruntime-gpu"}
+
+
+@pytest.mark.parametrize("cuda", [True, False])
+def test_app_that_declares_no_onnxruntime_is_told_where_to_declare_it(app, cuda):
+    app.project([])
+    environment = app.resolve(cuda=cuda).environment
+    with pytest.raises(Fault) as caught:
+        Findings((), *make_plan(environment, Settings(cuda=cuda)).findings).stop_at_errors()
+    assert "not installed in the portable app" in str(caught.value)
+    assert 'in the dependencies of pyproject.toml, require "onnxruntime' in str(caught.value)
 
 
 def test_a_pack_gets_the_wheels_of_the_target(app, tmp_path):

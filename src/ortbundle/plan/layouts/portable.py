@@ -4,8 +4,7 @@ import posixpath
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from ortbundle._app.common.folders import PYTHON_FOLDER as PYTHON_FOLDER
-from ortbundle._app.common.folders import SCRIPT_FOLDER as SCRIPT_FOLDER
+from ortbundle._app.common.folders import PYTHON_FOLDER
 from ortbundle._app.common.manifest import Link, Manifest
 from ortbundle.catalog import nvidia
 from ortbundle.native.loader import SearchContext
