@@ -75,7 +75,7 @@ def test_reference_pages_are_those_that_the_code_gives():
 
 def test_manual_has_every_setting_and_every_field_of_the_manifest():
     not_recorded = ("icon", "add-data", "smoke", "smoke-env", "sign")
-    not_recorded += ("portable", "target", "python")
+    not_recorded += ("portable", "target", "python", "extras")
     assert first_column("setting") == {*Settings().to_json(), *not_recorded}
     assert first_column("field") >= set(Manifest._fields)
 

@@ -10,7 +10,7 @@ from ortbundle._app.common.folders import PYTHON_FOLDER
 from ortbundle.catalog import nvidia, system
 from ortbundle.native.binary import Binary
 
-HOW_TO_ADD = 'ship each library that is needed with --add-data "FILE:."'
+HOW_TO_ADD = 'to ship a library, build with --add-data "FILE:."'
 
 
 def list_to_load_at_start(binaries: Mapping[str, Binary], added: Collection[str]) -> list[str]:

@@ -176,7 +176,7 @@ def _report_left_to_customers(level: Severity, users: Mapping[str, list[str]]) -
         fix += f"\n{command}\nthe .deb of 'ortbundle pack --installer' depends on those packages"
     other = HOW_TO_ADD
     if all(any(map(_is_pythons, paths)) for paths in users.values()):
-        other = "give --python a version in place of a folder, to get a Python that has them"
+        other = "build with --python VERSION, not a folder, to get a Python that has them"
     return diagnose("system-library-needed", message, fix, details, other)
 
 

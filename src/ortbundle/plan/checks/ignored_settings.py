@@ -25,7 +25,7 @@ def refuse_ignored_flags(
         needs |= {name: (flag, _NO_CUDA) for name, flag in _FOR_CUDA.items()}
     if not settings.is_portable:
         needs |= {name: (f"--{name}", "--portable") for name in ("target", "python", "glibc")}
-        needs["extras"] = "--extra", "--portable; a frozen app has what its environment has"
+        needs["extras"] = "--extra", "--portable"
     if settings.smoke is None:
         needs["smoke_env"] = "--smoke-env", "--smoke"
     if not settings.makes_packs:
