@@ -85,7 +85,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "msvc-runtime-replaced": ("note", "The listed copies of the Visual C++ runtime were replaced by the one release that ships, as an old copy can crash ONNX Runtime."),
     "msvc-runtime-too-old": ("warning", "The Visual C++ runtime is older than the compiler of a file that needs it. This is an error if a frozen app has an `msvcp140.dll` from before 14.40 in any folder, as that crashes code from newer compilers."),
     "needs-ortbundle-build": ("warning", "Plain `pyinstaller` may damage this bundle in a way that a hook cannot prevent, such as by running UPX. Use `ortbundle build`."),
-    "no-cuda-provider": ("error", "ONNX Runtime is absent, or has no provider for a GPU. To build for the CPU, use `--no-cuda`."),
+    "no-cuda-provider": ("error", "ONNX Runtime is absent, or has no provider for a GPU. To build for the CPU, use `--no-cuda`. For the copy that a package such as sherpa-onnx carries, this is a warning."),
     "no-device": ("error", "The driver or the provider sees no GPU, or not the one that was asked for. `status()` also gives this code under `ORTBUNDLE_GPU=off`."),
     "no-driver": ("error", "The machine has no NVIDIA driver. If it has an NVIDIA GPU, install the version that the message names, or a newer one."),
     "no-matching-provider": ("error", "The folder lacks a provider's library, and no source has the same build of ONNX Runtime to take it from."),

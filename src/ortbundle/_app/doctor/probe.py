@@ -10,7 +10,6 @@ import importlib
 import itertools
 import json
 import os
-import posixpath
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -108,14 +107,17 @@ def _run_on_cpu(model: str) -> bool:
 
 def _try_c_libraries(bundle: Libraries, request: dict[str, Any]) -> list[str]:
     """A process can have the CUDA provider of one build only, so no second one is loaded."""
-    manifest, tried = bundle.manifest, []
-    folders = [posixpath.dirname(f.path) for f in manifest.files if "providers_cuda." in f.path]
-    for library in dict.fromkeys(row.library for row in manifest.c_api_users):
-        if with_cuda := posixpath.dirname(library) in folders[:1] and bundle.load():
+    rows = bundle.manifest.c_api_users
+    # A package's own copy is preloaded only for the sake of its provider.
+    served = [row.library for row in rows if row.preload and not row.is_shared]
+    if bundle.manifest.target.cuda:
+        served = [row.library for row in rows if row.is_shared]
+    paths = list(dict.fromkeys(row.library for row in rows))
+    for library in sorted(paths, key=lambda path: path not in served[:1]):
+        if with_cuda := library in served[:1] and bundle.load():
             _load_driver(request["stand_ins"])
         c_api.try_library(bundle.path(library), request["models"][0], with_cuda=with_cuda)
-        tried.append(library)
-    return tried
+    return paths
 
 
 def _load_driver(stand_ins: list[str]) -> None:
