@@ -13,6 +13,8 @@ from ortbundle.env.resolving.texts import get_list, get_table, parse_toml, read_
 from ortbundle.env.source import normalise_name
 from ortbundle.env.target import Target
 
+_CPU_LABEL = "cpu"
+
 
 class Builds(NamedTuple):
     #: The extra with the build for the CPU, and those with builds for CUDA.
@@ -34,11 +36,11 @@ def find_builds(source: Path, target: Target, extras: Collection[str]) -> Builds
     is_required = any(has_two_builds(entry.name) for entry in list_project_requirements(source))
 
     for rivals in _list_rival_extras(document, project):
-        kinds = {name: _find_kind(_list_tables(edges, name), target) for name in rivals}
+        uses_gpu = {name: _uses_gpu(_list_tables(edges, name), target) for name in rivals}
         named = [name for name in rivals if name in chosen]
-        cpu = [name for name in rivals if kinds[name] == "cpu"]
-        cuda = [name for name in rivals if kinds[name] == "cuda"]
-        if cpu and cuda and (all(map(kinds.get, named)) if named else is_required):
+        cpu = [name for name in rivals if uses_gpu[name] is False]
+        cuda = [name for name in rivals if uses_gpu[name]]
+        if cpu and cuda and (set(named) <= {*cpu, *cuda} if named else is_required):
             others = (name for name in chosen if name not in rivals)
             wanted = [name for name in cuda if name in named] or cuda
             return Builds(min(cpu, key=lambda name: name not in named), (*wanted,), (*others,))
@@ -56,18 +58,21 @@ def _list_rival_extras(lock: Table, project: str) -> Iterator[list[str]]:
         yield [str(item["extra"]) for item in own if "extra" in item]
 
 
-def _find_kind(edges: list[Table], target: Target) -> str:
-    """Go by the label in a version such as `2.9.0+cu128`. The plans check the binaries later."""
+def _uses_gpu(edges: list[Table], target: Target) -> bool | None:
+    """Go by the label in a version such as `2.9.0+cu128`, and return None for another vendor's.
+
+    The plans check the binaries later.
+    """
     versions = [
         str(edge.get("version", "")) for edge in edges if has_two_builds(str(edge.get("name")))
     ]
     labels = {version.partition("+")[2] for version in versions}
     if labels == {""}:
         # The public index has no labels. Its build is for CUDA only on Linux.
-        return "cpu" if target.is_windows else "cuda"
+        return not target.is_windows
     if any(label.startswith("cu") for label in labels):
-        return "cuda"
-    return "cpu" if "cpu" in labels else ""
+        return True
+    return False if _CPU_LABEL in labels else None
 
 
 def _list_tables(table: Table, key: str) -> list[Table]:
