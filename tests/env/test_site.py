@@ -3,9 +3,11 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
+from ortbundle.env.contents import format_record_hash
 from ortbundle.env.resolving import installing
 from support.resolving import LINUX, WINDOWS, read_notes, read_shipped
 
@@ -40,6 +42,28 @@ def test_only_the_wheels_own_files_ship_and_record_lists_just_those(app, target,
     record = shipped["site", "tool-1.dist-info/RECORD"].decode().splitlines()
     assert len(record) == len(shipped) and any(r.startswith(f"{scripts}/helper,") for r in record)
     assert {file.wheel.name for file in resolved.list_files()} == {"tool"}
+
+
+@pytest.mark.parametrize("url", ["https://me:TOKEN@127.0.0.1/a.whl?x=1;y", "file:///TOKEN/a.whl"])
+def test_address_in_a_requirement_does_not_ship(app, url):
+    app.publish("tool", requires=[f"private[fast] @ {url} ; extra == 'more'"])
+    app.project(["tool"])
+    shipped = read_shipped(app.resolve())
+    metadata = shipped["site", "tool-1.dist-info/METADATA"]
+    assert b"Requires-Dist: private[fast] ; extra == 'more'\n" in metadata
+    assert format_record_hash(metadata).encode() in shipped["site", "tool-1.dist-info/RECORD"]
+    cached = Path(os.environ["UV_CACHE_DIR"]).rglob("tool-1.dist-info/METADATA")
+    assert any(url in path.read_text() for path in cached)
+
+
+def test_record_changes_with_a_module_even_if_the_wheel_gives_no_hashes(app):
+    """The cache of bytecode goes by the RECORD."""
+    app.project(["one"])
+    records = set()
+    for text in ("VALUE = 1", "VALUE = 2"):
+        app.publish("one", files={"one.py": text})
+        records.add(read_shipped(app.resolve())["site", "one-1.dist-info/RECORD"])
+    assert len(records) == 2
 
 
 def test_another_interpreter_and_work_folder_give_the_same_bytes(app, tmp_path, monkeypatch):

@@ -216,20 +216,30 @@ class GpuPacks:
             fix = "make its build for the CPU a dependency of the app, or remove that pack"
         raise Fault(diagnose("gpu-pack-unfit", message, fix))
 
-    def _install_environment(self, requirements: Sequence[str]) -> Environment:
+    def _install_site(self, requirements: Sequence[str]) -> Path:
         """Install an extra pack's wheels into the work folder, where the next build reuses them."""
-        wanted, workspace = " ".join(requirements), self._workspace
-        site = workspace.own / "packs" / _hash(f"{self._environment.target} {wanted}")
-        if not site.is_dir():
+        wanted, workspace, own = " ".join(requirements), self._workspace, self._environment
+        site = workspace.own / "packs" / _hash(f"{own.target} {wanted}")
+        # A portable build has no `--clean`, and takes the releases that a first build would.
+        key = "kept-until-clean"
+        if self._settings.is_portable:
+            key = _hash(installer.resolve_all(requirements, own, workspace.project))
+        if not (site / f".{key}").exists():
             workspace.progress(f"installing a pack: {wanted}")
             site.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with replacing(site) as new:
-                    installer.install_into(new, requirements, self._environment, workspace.project)
-            except installer.InstallerFailed as error:
-                message = f"the GPU pack of {wanted} cannot be installed"
-                fix = "correct the cause above, or the setting gpu-pack-extra"
-                raise Fault(diagnose("build-failed", message, fix, error.args)) from None
+            with replacing(site) as new:
+                installer.install_into(new, requirements, own, workspace.project)
+                (new / f".{key}").touch()
+        return site
+
+    def _install_environment(self, requirements: Sequence[str]) -> Environment:
+        wanted = " ".join(requirements)
+        try:
+            site = self._install_site(requirements)
+        except installer.InstallerFailed as error:
+            message = f"the GPU pack of {wanted} cannot be installed"
+            fix = "correct the cause above, or the setting gpu-pack-extra"
+            raise Fault(diagnose("build-failed", message, fix, error.args)) from None
         own, sites = self._environment, [site]
         package: Path | None = site / "onnxruntime"
         # A pack with no ONNX Runtime of its own, as one for torch, adds to this environment's.

@@ -1,5 +1,7 @@
 """What an installed distribution holds and requires, by its RECORD and its metadata."""
 
+import base64
+import hashlib
 import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -26,6 +28,8 @@ _NOT_NEEDED_AT_RUN_TIME = re.compile(
     r"[^/]+\.(libs|dist-info)/.*|[^/]+\.pth|.*\.(pyi|pyx|pxd|pxi|a|lib|pdb|c|cc|cpp|cmake)"
     r"|(.*/)?(py\.typed|\.git\w+|(README|CHANGELOG)[^/]*|conftest\.py)"
 )
+#: A marker follows an address only after a space, or before one.
+_ADDRESS = re.compile(rb"(?im)^(Requires-Dist:[^@;\n]*?) *@.*?(?= ;|; |\r?$)")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inl")
 _DEVELOPMENT_FOLDERS = {"test", "tests", "doc", "docs", "examples", "benchmarks"}
 
@@ -74,6 +78,16 @@ def _is_planned_library(path: str) -> bool:
     tests = (ort.is_own_file, nvidia.is_toolkit_library, system.is_driver, system.is_msvc_runtime)
     name = PurePosixPath(path).name
     return bool(NATIVE.fullmatch(name)) and any(test(name) for test in tests)
+
+
+def format_record_hash(content: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
+    return f"sha256={digest.decode().rstrip('=')}"
+
+
+def remove_addresses(metadata: bytes) -> bytes:
+    """Cut each `NAME @ URL` of a METADATA file to its name. A URL may hold a token or a path."""
+    return _ADDRESS.sub(rb"\1", metadata)
 
 
 def parse_requirement_list(texts: Iterable[object]) -> list[Requirement]:

@@ -34,6 +34,13 @@ def resolve_urls(pins: Sequence[str], by: Environment, project: Path) -> str:
     return _run(by, project, uv=uv, pip=pip, stdin="\n".join(pins))
 
 
+def resolve_all(requirements: Sequence[str], by: Environment, project: Path) -> str:
+    """Return a text that changes whenever `install_into` would choose other files."""
+    uv = ["compile", "--no-header", "--format", "pylock.toml", "-"]
+    pip = ["install", "--dry-run", "--ignore-installed", "--report", "-", *requirements]
+    return _run(by, project, uv=uv, pip=pip, stdin="\n".join(requirements))
+
+
 def choose_uv(by: Environment) -> str | None:
     """Return the path of uv, unless it is missing or pip manages the environment."""
     # `uv run` names itself in this variable.

@@ -5,6 +5,9 @@ import shutil
 import pytest
 
 from ortbundle.build.collect.portable.dependencies import install_dependencies
+from ortbundle.build.early_plans import EarlyPlans
+from ortbundle.build.reporter import Reporter
+from ortbundle.build.write.workspace import Workspace
 from ortbundle.config.settings import Settings
 from ortbundle.diagnostics.findings import Fault, Findings
 from ortbundle.env import installer
@@ -79,6 +82,28 @@ def test_a_pack_gets_the_wheels_of_the_target(app, tmp_path):
     assert "win_amd64" in (tmp_path / "pack/fast.py").read_text()
     urls = installer.resolve_urls(["fast==1"], environment, app.root)
     assert ON_WINDOWS in urls and ON_LINUX not in urls
+
+
+def test_extra_pack_gets_the_releases_that_a_clean_build_would(app):
+    app.project(["onnxruntime"])
+    environment = app.resolve(cuda=False).environment
+    wanted = "onnxruntime-gpu[cuda,cudnn]==1.26.0"
+    settings = Settings(
+        portable=True, gpu_pack=True, gpu_pack_extra=(wanted,), gpu_pack_url="https://127.0.0.1/"
+    )
+
+    def find_cudnn():
+        app.progress.clear()
+        with Workspace(app.work, app.root, app.root, app.progress.append, False, False) as work:
+            packs = EarlyPlans(environment, Reporter(print, print)).resolve_packs(settings, work)
+        return {file.origin.version for file in packs.files if "libcudnn" in file.path}
+
+    newer = next(app.index.glob("nvidia_cudnn_cu12-9.29*"))
+    hidden = newer.rename(app.root / newer.name)
+    assert find_cudnn() == {"9.10.2"}
+    assert find_cudnn() == {"9.10.2"} and not app.has_installed
+    hidden.rename(newer)
+    assert find_cudnn() == {"9.29.0"}
 
 
 @pytest.mark.wheels

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from ortbundle.env.contents import format_record_hash
 from support import portable
 from support.bundles import EXAMPLE, QUIET, RIGHT_RESULT, manifest_of, run_bare
 from support.environments import CACHE, PROJECT
@@ -50,7 +51,20 @@ build-backend = "hatchling.build"
 [project]
 name = "labels"
 version = "0.3"
+scripts = { count-labels = "labels:count" }
+optional-dependencies.more = ["private @ https://me:TOKEN@127.0.0.1/private-1-py3-none-any.whl"]
+
+[tool.hatch]
+metadata.allow-direct-references = true
+build.targets.wheel.shared-data = { share = "share/labels" }
+build.targets.wheel.shared-scripts = { tools = "/" }
 """
+TOOL = '''#!/usr/bin/env python
+"""A docstring must stay the first statement."""
+from __future__ import annotations
+import labels
+labels.count()
+'''
 CLI = """
 import importlib, importlib.metadata as metadata, importlib.resources as resources
 import json, multiprocessing, os, subprocess, sys
@@ -123,7 +137,10 @@ FILES = {
     "src/viewer/filters/blur.py": 'NAME = "blur"',
     "src/viewer/secret.json": "{}",
     "labels/pyproject.toml": LABELS,
-    "labels/labels/__init__.py": "",
+    "labels/labels/__init__.py": "import sys\ndef count(): print(sys.argv[1:], __debug__)",
+    "labels/share/table.txt": "table",
+    "labels/share/.env": "",
+    "labels/tools/old-tool": TOOL,
     "labels/labels/labels.txt": "cat",
 }
 
@@ -175,6 +192,26 @@ def test_only_what_is_declared_ships(app):
     names = {path.name for path in app.rglob("*")}
     assert names.isdisjoint({"secret.json", "six.py", "direct_url.json", "tkinter", "pip"})
     assert "secret" not in next(app.rglob("viewer-1.4.dist-info/RECORD")).read_text()
+
+
+def test_address_in_a_requirement_does_not_ship(app):
+    info = portable.find_site(app) / "labels-0.3.dist-info"
+    metadata = (info / "METADATA").read_bytes()
+    assert b"Requires-Dist: private ; extra ==" in metadata and b"TOKEN" not in metadata
+    assert format_record_hash(metadata) in (info / "RECORD").read_text()
+
+
+def test_shared_data_of_the_authors_wheels_lies_under_the_prefix(built):
+    app, result = built
+    assert os.listdir(app / "_internal/share/labels") == ["table.txt"]
+    assert "labels/share/.env" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["count-labels", "old-tool"])
+def test_programs_of_dependencies_run_with_the_apps_python(app, name):
+    result = run(app / "_internal/bin" / name, "a b", env={"PYTHONOPTIMIZE": "1"})
+    assert result.stdout == "['a b'] True\n"
+    assert run_bare(app / "_internal/bin/numpy-config", "--version").stdout[0].isdigit()
 
 
 @pytest.mark.parametrize("task", ["predict", "spawn", "forkserver", "again"])

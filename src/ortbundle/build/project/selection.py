@@ -54,6 +54,7 @@ class AppFiles:
         self._candidates: dict[PurePosixPath, OwnFile] = {}
         self._by_module: dict[str, OwnFile] = {}
         self._not_in_wheels: list[LeftOut] = []
+        self._prefix_files: list[tuple[str, OwnFile]] = []
         self._imports_of = functools.cache(_read_module_imports)
         self._ignored_beside = functools.cache(IgnoredFiles)
         #: For an app without a wheel: its main file, and the folders that imports search.
@@ -106,6 +107,10 @@ class AppFiles:
             if not (self._explain_omission(file) or self._is_excluded(_to_module_name(file.place)))
         ]
 
+    def list_prefix_files(self) -> list[tuple[str, OwnFile]]:
+        """Return the wheels' files of the schemes `data` and `scripts`, each with its scheme."""
+        return [row for row in self._prefix_files if not self._explain_omission(row[1])]
+
     def get_module_files(self) -> dict[str, OwnFile]:
         return {module: self._by_module[module] for module in sorted(self.modules)}
 
@@ -119,7 +124,8 @@ class AppFiles:
 
     def list_left_out(self) -> list[LeftOut]:
         """Return the files of the packages that do not ship, and the other folders beside them."""
-        reasons = ((file, self._explain_omission(file)) for file in self._candidates.values())
+        files = (*self._candidates.values(), *(file for _, file in self._prefix_files))
+        reasons = ((file, self._explain_omission(file)) for file in files)
         rows = [LeftOut(file.origin, file.place, reason) for file, reason in reasons if reason]
         taken = {place.parts[0] for place in self._candidates}
         others = [
@@ -241,6 +247,7 @@ class AppFiles:
         build_backend.unpack_wheel(folder, unpacked, self._environment, other_fix)
         wheel = ProjectWheel(folder, unpacked, self._outputs)
         self._add_candidates(wheel.files, unpacked)
+        self._prefix_files += wheel.prefix_files
         self._not_in_wheels += wheel.left_out
         self.distributions.append(wheel.metadata)
         return wheel.metadata

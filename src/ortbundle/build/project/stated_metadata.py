@@ -2,6 +2,7 @@
 
 from ortbundle.build.project.product import to_one_line
 from ortbundle.build.project.project import Project
+from ortbundle.env.contents import remove_addresses
 
 
 def name_metadata_folder(project: Project) -> str:
@@ -20,4 +21,5 @@ def format_metadata(project: Project) -> dict[str, str]:
         entry_points += f"[{to_one_line(group)}]\n"
         for name, value in rows.items():
             entry_points += f"{to_one_line(name)} = {to_one_line(value)}\n"
-    return {"METADATA": installed or stated, "entry_points.txt": entry_points}
+    metadata = remove_addresses(installed.encode()).decode() or stated
+    return {"METADATA": metadata, "entry_points.txt": entry_points}

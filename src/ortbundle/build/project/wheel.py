@@ -11,10 +11,13 @@ from pathlib import Path, PurePosixPath
 from ortbundle.build.project.folders import LeftOut, OwnFile, is_junk, walk_files
 from ortbundle.build.project.ignored import IgnoredFiles
 from ortbundle.diagnostics.findings import BadInput
+from ortbundle.env.contents import remove_addresses
 from ortbundle.env.source import Wheel, list_files
 
 #: An installer puts these at the top of `site-packages`.
 _LIBRARY_DATA = re.compile(r"[^/]+\.data/(?:pure|plat)lib/(.+)")
+#: And these under the prefix of its Python.
+_PREFIX_DATA = ("data", "scripts")
 _NOT_IN_A_PACKAGE = re.compile(r"[^/]+\.(data|dist-info)/.*")
 
 
@@ -28,9 +31,13 @@ class ProjectWheel:
         infos = list(unpacked.glob("*.dist-info"))
         if len(infos) != 1:
             raise BadInput(f"the wheel of {project} must have one .dist-info folder")
+        if (file := infos[0] / "METADATA").is_file():
+            file.write_bytes(remove_addresses(file.read_bytes()))
         self.metadata = Wheel(infos[0])
         origins = {place: self._find_origins(place) for place in self._install_files()}
         self.files = [self._make_own_file(place, found) for place, found in origins.items()]
+        #: The files that are not for `site-packages`, each with its scheme.
+        self.prefix_files = list(self._iter_prefix_files())
         #: The files that are in the folders of its packages, but not in the wheel.
         self.left_out = [
             LeftOut(path, place, "git ignores it" if path in self._ignored else "not in the wheel")
@@ -50,6 +57,14 @@ class ProjectWheel:
             is_output = not self._outputs.isdisjoint((self._project / place).parents)
             if not (_NOT_IN_A_PACKAGE.fullmatch(name) or is_junk(place) or is_output):
                 yield place
+
+    def _iter_prefix_files(self) -> Iterator[tuple[str, OwnFile]]:
+        for folder in (f for name in _PREFIX_DATA for f in self._unpacked.glob(f"*.data/{name}")):
+            for path in list_files(folder):
+                in_wheel = PurePosixPath(*path.relative_to(self._unpacked).parts)
+                if not is_junk(in_wheel):
+                    file = self._make_own_file(in_wheel, self._find_origins(in_wheel))
+                    yield folder.name, file._replace(place=PurePosixPath(*in_wheel.parts[2:]))
 
     def _find_origins(self, place: PurePosixPath) -> list[Path]:
         """Return the author's files that this may be a copy of. A generated file has none."""

@@ -1,6 +1,5 @@
 """Install chosen wheels with uv, and remove all that depends on this machine or on chance."""
 
-import base64
 import csv
 import hashlib
 import io
@@ -21,7 +20,7 @@ import tomlkit
 from ortbundle._app.common import host
 from ortbundle._app.common.stored import stays_inside
 from ortbundle._app.common.text import join_first_few
-from ortbundle.env.contents import MACHINE_SPECIFIC
+from ortbundle.env.contents import MACHINE_SPECIFIC, format_record_hash, remove_addresses
 from ortbundle.env.index import Sources
 from ortbundle.env.installer import UV_GLIBC_MINORS, format_uv_target
 from ortbundle.env.resolving.packages import Package
@@ -77,7 +76,7 @@ class Installation:
 
         sizes, digest = {}, hashlib.sha256()
         for wheel in wheels:
-            files[wheel] = [_restore_script(file, site) for file in files[wheel]]
+            files[wheel] = [_normalise(file, site) for file in files[wheel]]
         for wheel in wheels:
             digest.update(self._rewrite_record(wheel, files[wheel], site))
         for scheme, place in owners:
@@ -184,18 +183,31 @@ def _list_shipped(wheel: Wheel, folders: dict[str, str]) -> Iterator[_File]:
             yield _File("data", path, digest)
 
 
-def _restore_script(file: _File, site: Site) -> _File:
-    """Give a script the `#!python` that it has in its wheel, in place of our interpreter's path."""
-    if file.scheme != "scripts":
+def _normalise(file: _File, site: Site) -> _File:
+    """Take this machine's paths and tokens out of a file, and return it with its new hash.
+
+    Modules are hashed too. Bytecode is cached by the RECORD, and a wheel's own may be wrong.
+    """
+    is_metadata = file.place.endswith(".dist-info/METADATA")
+    if not (is_metadata or file.scheme == "scripts" or file.place.endswith(".py")):
         return file
-    path = site.prefix / site.folders["scripts"] / file.place
-    content = path.read_bytes()
-    shebang = _SHEBANG.match(content)
-    if shebang and os.fsencode(os.path.dirname(sys.executable)) in shebang[0]:
-        content = b"#!python" + content[shebang.end() :]
+    path = site.prefix / site.folders[file.scheme] / file.place
+    content = installed = path.read_bytes()
+    if is_metadata:
+        content = remove_addresses(installed)
+    elif file.scheme == "scripts":
+        content = _restore_shebang(installed)
+    if content != installed:
         _replace_content(path, content)
-    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-    return file._replace(digest=f"sha256={digest}")
+    return file._replace(digest=format_record_hash(content))
+
+
+def _restore_shebang(script: bytes) -> bytes:
+    """Give a script the `#!python` that it has in its wheel, in place of our interpreter's path."""
+    shebang = _SHEBANG.match(script)
+    if shebang and os.fsencode(os.path.dirname(sys.executable)) in shebang[0]:
+        return b"#!python" + script[shebang.end() :]
+    return script
 
 
 def _replace_content(path: Path, content: bytes) -> None:

@@ -23,6 +23,7 @@ from ortbundle.build.collect.portable.python import (
     get_python,
     open_python_folder,
 )
+from ortbundle.build.collect.portable.scripts import make_scripts
 from ortbundle.build.collect.portable.source import PortableSource
 from ortbundle.build.collect.portable.system_libraries import check_wanted_libraries
 from ortbundle.build.collect.portable.wheel_files import WheelFiles, imports_tk
@@ -53,7 +54,7 @@ class PortableCollector(Collector):
 
     def collect(self, early_plans: EarlyPlans, build_app: Callable[[App], None]) -> None:
         source, python, target = self._source, self._python, self.environment.target
-        own = OwnFiles(source, self._resolved, python.site, self._reporter.progress)
+        own = OwnFiles(source, self._resolved, python, self._reporter.progress)
         self._report(*own.findings)
         settings = source.settings
         if own.project:
@@ -69,6 +70,7 @@ class PortableCollector(Collector):
         self._report(*check_wanted_libraries([*own.code, *wheels.groups], own.data, target.os))
 
         launchers = make_launchers(own.programs, own.project, python, target, settings.icon)
+        launchers |= make_scripts(groups, python)
         generated = python.make_isolation_files([] if own.project else [SCRIPT_FOLDER])
         generated |= make_pth_file(own.programs[0], python, target) | own.make_metadata()
         folders = {item: group.folder for group in groups for item in group.list_collected()}

@@ -14,6 +14,7 @@ from ortbundle._app.common.folders import SCRIPT_FOLDER
 from ortbundle._app.common.manifest import ScriptImports
 from ortbundle._app.common.text import format_version
 from ortbundle.build.collect.portable.groups import FileGroup
+from ortbundle.build.collect.portable.python.base import Places
 from ortbundle.build.collect.portable.source import PortableSource
 from ortbundle.build.project import folders
 from ortbundle.build.project.left_out import report_left_out
@@ -23,6 +24,7 @@ from ortbundle.build.project.selection import AppFiles, iter_metadata_files
 from ortbundle.build.project.stated_metadata import format_metadata, name_metadata_folder
 from ortbundle.config.settings import find_pyproject
 from ortbundle.diagnostics.findings import BadInput, Fault, Finding, diagnose
+from ortbundle.env.contents import format_record_hash
 from ortbundle.env.python_code import read_imports
 from ortbundle.env.resolving import Resolved
 from ortbundle.env.source import Wheel, list_files
@@ -31,18 +33,19 @@ from ortbundle.plan.private_files import remove_private_files
 
 
 class OwnFiles:
-    """A project is installed in `site`. A script keeps its own files beside it."""
+    """A project is installed in `site-packages`. A script keeps its own files beside it."""
 
     def __init__(
         self,
         source: PortableSource,
         resolved: Resolved,
-        site: str,
+        places: Places,
         progress: Callable[[str], None],
     ) -> None:
         """This builds the wheels of the project, and of the dependencies that lie beside it."""
-        self._source, self._site, self._staging = source, site, source.work / "own-wheels"
-        self._folder = site if source.project else SCRIPT_FOLDER
+        self._source, self._staging = source, source.work / "own-wheels"
+        self._site, self._scripts = places.site, places.scripts
+        self._folder = places.site if source.project else SCRIPT_FOLDER
         environment, hidden = resolved.environment, source.options.hidden_import
         self._files = files = AppFiles(
             environment,
@@ -92,8 +95,12 @@ class OwnFiles:
         for wheel in self.distributions:
             # The wheel's own RECORD also names the files that were left out.
             lines = wheel.read("RECORD").splitlines(keepends=True)
-            kept = (line for line in lines if line.rsplit(",", 2)[0].strip('"') in shipped)
-            texts[f"{wheel.info.name}/RECORD"] = "".join(kept)
+            rows = {line.rsplit(",", 2)[0].strip('"'): line for line in lines}
+            # Its hash is that of the METADATA with addresses.
+            if (name := f"{wheel.info.name}/METADATA") in shipped:
+                content = (wheel.root / name).read_bytes()
+                rows[name] = f"{name},{format_record_hash(content)},{len(content)}\n"
+            texts[f"{wheel.info.name}/RECORD"] = "".join(rows[p] for p in rows if p in shipped)
         return {f"{self._site}/{path}": text.encode() for path, text in texts.items()}
 
     def list_modules(self) -> dict[str, Path]:
@@ -122,7 +129,10 @@ class OwnFiles:
         return self._site if path.is_relative_to(self._staging) else self._folder
 
     def _group_code(self) -> list[FileGroup]:
-        groups = {folder: FileGroup(folder, {}) for folder in (self._site, self._folder)}
+        tops = (self._site, self._folder, self._scripts, "")
+        groups = {folder: FileGroup(folder, {}) for folder in tops}
+        for scheme, file in self._files.list_prefix_files():
+            groups[self._scripts if scheme == "scripts" else ""].files[str(file.place)] = file.path
         for file in self._files.list_files():
             groups[self._choose_folder(file.path)].files[str(file.place)] = file.path
         for wheel in self.distributions:

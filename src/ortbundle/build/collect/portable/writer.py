@@ -30,7 +30,7 @@ class PortableWriter(Writer):
         wait_for_bytecode: Callable[[], Mapping[str, Path]],
         workspace: Workspace,
     ) -> None:
-        """`launchers` go at the top. The other paths start from the contents folder."""
+        """The paths of `launchers` start from the top, and the others from the contents folder."""
         self._output, self._launchers, self._generated = output, launchers, generated
         self._wait_for_bytecode, self._workspace = wait_for_bytecode, workspace
         # `--hardlink` is not for these: an app that changes a data file would change the original.
@@ -66,7 +66,8 @@ class PortableWriter(Writer):
         output, libraries = self._output, self._workspace.cache
         self._workspace.progress(f"writing {output}")
         generated = {**self._generated, **generated, **make_alias_libraries(plan)}
-        files = [file for file in self._files if file.path not in generated]
+        replaced = {f"{CONTENTS}/{place}" for place in generated} | self._launchers.keys()
+        files = [file for file in self._files if f"{CONTENTS}/{file.path}" not in replaced]
         with self._workspace.replacing_output(output, packs) as new:
             known = self._hash_contents(plan, files, generated)
             libraries.move_into(plan.files, new / CONTENTS, output)
