@@ -28,15 +28,18 @@ if TYPE_CHECKING:
 _ABOUT = """Build an app with the libraries that it needs for CUDA, DirectML or a plug-in, and
 verify the result. The app is frozen with PyInstaller, unless --portable or --target is given."""
 _EXAMPLES = """Progress and findings go to standard error, and the table of libraries to standard
-output. For PyInstaller's own log, add -- --log-level INFO. A generated spec is written to the work
-folder, so it never overwrites one of yours.
+output. A dry run may download packages into the work folder: a portable app's dependencies, and
+the packs of --gpu-pack-extra.
 
-A dry run does not run the spec, so it reads hooksconfig only if that is a literal. It installs the
-packs of --gpu-pack-extra in the work folder. With --onedir, the program is in the work folder while
-the spec runs; code that signs or moves it finds it there.
+portable builds:
+  After --, a portable build takes only PyInstaller's --distpath, --workpath, --name, --windowed
+  and --hidden-import, and --noconfirm to replace an output that has other files in it.
 
-After --, a portable build takes --distpath, --workpath, --name, --noconfirm, --windowed and
---hidden-import. Its dry run installs the dependencies in the work folder.
+frozen builds:
+  For PyInstaller's own log, add -- --log-level INFO. A generated spec is written to the work
+  folder, so it never overwrites one of yours. A dry run does not run the spec, so it reads
+  hooksconfig only if that is a literal. With --onedir, code in the spec that signs or moves the
+  program finds it in the work folder.
 
 examples:
   ortbundle build .
@@ -140,7 +143,7 @@ def _suggest_flag(unknown: str) -> str:
     own_flags = re.findall(r"--[a-z][a-z-]+", _make_parser().format_help().partition(_EXAMPLES)[0])
     if near := difflib.get_close_matches(unknown.partition("=")[0], own_flags, n=1, cutoff=0.85):
         return f"did you mean {near[0]}?"
-    return "PyInstaller's own go after '--', as in: ortbundle build app.py -- --windowed"
+    return "PyInstaller's options go after '--', as in: ortbundle build app.py -- --windowed"
 
 
 def _make_parser() -> console.Parser:
@@ -149,23 +152,26 @@ def _make_parser() -> console.Parser:
     parser.add_argument("source", type=Path, metavar="PROJECT|SPEC|SCRIPT")
     parser.flag("--dry-run", "show the plan and write no app")
     parser.flag("--onedir", "make a folder from a one-file spec")
-    text = "link the libraries, not copy them; signing the result would then change your wheels"
+    text = "hard-link the libraries instead of copying; a change to one then changes your wheels"
     parser.flag("--hardlink", text)
     parser.option("--icon FILE", "the app's icon; one PNG serves both systems")
     text = "the app's name in menus and installers (default: the project's name)"
     parser.option("--display-name NAME", text)
     text = "also ship this file or folder, in the app's folder DEST"
     parser.repeated("--add-data PATH[:DEST]", text)
-    text = "whether to collect what packages need at run time (default: yes, but not for a spec)"
+    text = (
+        "in a frozen app, whether to collect what packages need at run time "
+        "(default: yes, but not for a spec)"
+    )
     parser.negatable("--package-data", text)
-    parser.repeated("--skip-package-data NAME", "collect nothing for this distribution")
+    parser.repeated("--skip-package-data NAME", "collect no package data for this distribution")
     planning.add_options(parser)
     verify_command.add_smoke_options(parser)
     text = "do not run the app, whatever the settings say"
     parser.add_argument("--no-smoke", dest="smoke", action="store_const", const=False, help=text)
 
     parser.section("portable builds: a real Python with the app's own wheels, from any machine")
-    text = "whether to ship a real Python instead of freezing the app (default: with --target)"
+    text = "whether to ship a real Python instead of a frozen app (default: if --target is given)"
     parser.negatable("--portable", text)
     parser.choice("--target", TARGETS, "build a portable app for this system, in dist/NAME-TARGET")
     text = "the app's Python (default: the version that the project pins, else the running one)"
@@ -178,12 +184,14 @@ def _make_parser() -> console.Parser:
     parser.section("GPU packs: a small app that fetches the GPU libraries on the user's machine")
     text = "whether the app downloads its GPU libraries instead of shipping them (default: no)"
     parser.negatable("--gpu-pack", text)
-    parser.repeated("--gpu-pack-url URL", "where you will host the packs, in place of their wheels")
+    parser.repeated(
+        "--gpu-pack-url URL", "where you will host the packs; the app then fetches no wheels"
+    )
     text = "a host, besides the public index, that the app may fetch wheels from"
     parser.repeated("--gpu-pack-wheel-host HOST", text)
-    text = f"a further pack: its requirements, or {', '.join(PRESETS)}"
+    text = f"add a pack for other GPUs: give its requirements, or the preset {', '.join(PRESETS)}"
     parser.repeated("--gpu-pack-extra PACK", text)
-    text = "identifies the app to installers and names its folder for packs, as in com.example.app"
+    text = "a name such as com.example.app, by which upgrades find the app and its packs"
     parser.option("--app-id ID", text)
     text = "when the app installs its pack (default: ask)"
     parser.choice("--gpu-pack-install", INSTALL_POLICIES, text)

@@ -19,11 +19,15 @@ from ortbundle.plan.preview import plan_for_likely_app
 
 
 def run(argv: list[str]) -> int:
-    about = "Is this environment fit to build from? Nothing is built or changed."
-    examples = "examples:\n  ortbundle doctor\n  ortbundle doctor --json\n"
+    about = "Say whether this environment is fit to build from. Nothing is built or changed."
+    examples = (
+        "A portable build installs its own dependencies, so check one with\n"
+        "'ortbundle build --portable --dry-run' instead.\n\n"
+        "examples:\n  ortbundle doctor\n  ortbundle doctor --json\n"
+    )
     parser = console.Parser("ortbundle doctor", about, examples)
     parser.flag("--json", "write the result as JSON")
-    parser.negatable("--cuda", "whether the build is to have CUDA (default: as the settings say)")
+    parser.negatable("--cuda", "whether to check for a build with CUDA (default: the setting cuda)")
     options = parser.parse_args(argv)
 
     environment, merged = Environment.running(), settings.read_project_settings(Path.cwd())

@@ -13,12 +13,12 @@ from ortbundle.diagnostics.findings import BadInput, Fault
 
 # Each is a module of this package with `run(argv) -> int`, imported only when it is asked for.
 _COMMANDS = {
-    "build": "freeze a project, spec or script into a portable app",
+    "build": "make a frozen or portable app from a project, spec or script",
     "deps": "show what a library needs, and explain what is missing",
     "doctor": "say whether this environment is fit to build from",
     "explain": "say what a finding's code means",
-    "pack": "make archives of a built app for download",
-    "run": "run a script unfrozen, with the shipped app's libraries and messages",
+    "pack": "make archives or an installer from a built app",
+    "run": "run a script without a build, with the app's libraries and messages",
     "uv-set": "write the settings of a uv project that uv has no command for",
     "vendor": "put the GPU libraries into a folder that something else made",
     "verify": "say whether a built app is fit to ship",
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _make_parser() -> argparse.ArgumentParser:
-    about = "Freeze ONNX Runtime apps so that they need only the graphics driver."
+    about = "Ship ONNX Runtime apps whose users need only their graphics driver."
     epilog = "Run 'ortbundle COMMAND --help' for a command's options."
     parser = console.Parser("ortbundle", about, epilog)
     parser.add_argument("--version", action="version", version=f"ortbundle {__version__}")

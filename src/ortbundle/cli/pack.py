@@ -12,12 +12,15 @@ from ortbundle.config.settings import Settings, read_flags
 from ortbundle.diagnostics.findings import BadInput
 from ortbundle.release import DEFAULT_MAX_SIZE, make_installer, make_release
 
-_ABOUT = """Make archives for download, with a checksum file: zip of a Windows app, and
-tar.zst of a Linux one. The same folder gives the same bytes. With --installer, make
-a setup.exe or a .deb instead."""
-_EXAMPLES = """The paths that were written go to standard output, with the checksum file last. That
-file lists all the others, the zips of hosted GPU packs too. In SIZE, the units kB, MB, GB, k, M
-and G are decimal, and KiB, MiB and GiB are binary.
+_ABOUT = """Make a zip of a Windows app or a tar.zst of a Linux app, with a checksum file. The same
+folder gives the same bytes. With --installer, make a setup.exe or a .deb instead."""
+_EXAMPLES = """The paths that were written go to standard output. The last is the checksum file,
+which lists all the others, including the zips of hosted GPU packs. In SIZE, the units kB, MB, GB,
+k, M and G are decimal, and KiB, MiB and GiB are binary.
+
+--level takes 1 to 19 for a tar.zst (default: 3, or 9 for an app with GPU packs). It takes 1 to 9
+for a zip (default: 6) and for a .deb (default: 1). For a setup, only level 9 differs from the
+default: the result is smaller, and takes much longer to make.
 
 Every archive holds one folder with DIR's name, and all its files are dated 1 January 2000. Another
 release of zstandard or zlib may compress differently. A tar.zst keeps links and modes, but no
@@ -29,9 +32,10 @@ A file that the build did not write stops the command, unless --accept names it.
 and the files of file managers are left out. If archives of another version have the same names,
 they are moved to the folder earlier/VERSION beside the new ones.
 
-Without --sign, the command is the setting sign of the current folder's project, and --sign= turns
-that off. Copies are signed, so DIR stays as it is. No shell runs the command. In it, ${NAME} is an
-environment variable, and {output} is the new file for a tool that cannot sign in place.
+The signing command comes from --sign, or else from the setting sign of the project in the current
+folder. Write --sign= to sign nothing. The command runs on copies, so DIR stays as it is. It runs
+without a shell, but ${NAME} is replaced by that environment variable. If your tool cannot sign in
+place, put {output} where it takes the name of the new file.
 
 examples:
   ortbundle pack dist/app                                # dist/app.tar.zst, or dist/app.zip
@@ -88,12 +92,7 @@ def _make_parser() -> console.Parser:
     parser.option("-o --output PATH", text, type=Path)
     text = f"above this, write several archives (default: {DEFAULT_MAX_SIZE >> 20}MiB)"
     parser.option("--max-size SIZE", text, type=_parse_size)
-    text = (
-        "compression: 1 to 19 for tar.zst (default: 3, or 9 with GPU packs), 1 to 9 for zip "
-        "(default: 6) and .deb (default: 1); a setup is like a zip, except at 9, which is smaller "
-        "and much slower"
-    )
-    parser.option("--level N", text, type=int)
+    parser.option("--level N", "how hard to compress; see below for the ranges", type=int)
     text = "release this file or folder of DIR, although no build made it"
     parser.repeated("--accept PATH", text, type=Path)
     text = "sign a Windows app's programs and its setup; {file} in COMMAND stands for each file"

@@ -23,20 +23,20 @@ def add_options(parser: console.Parser) -> None:
     repeated = parser.repeated
     text = "take libraries from this folder: a toolkit or site-packages"
     repeated("--from DIR", text, dest="from_")
-    text = "also vendor this library, or what this binary needs"
+    text = "also ship the library NAME, or the libraries that the binary at PATH needs"
     repeated("--root NAME|PATH", text, dest="roots")
     repeated("--loads IMPORTER=NAME", "say that one library opens another by name")
     text = "a model that the app runs; leave out the libraries that no named model uses"
     repeated("--model FILE", text, dest="models")
-    repeated("--exclude NAME", "leave out a library, such as cufft; may have *")
+    repeated("--exclude NAME", "leave out a library, such as cufft; * is a wildcard")
     repeated("--skip-provider NAME", "leave out a plug-in, such as webgpu")
-    text = "whether to vendor CUDA, and to require it where there is no other provider for a GPU"
-    parser.negatable("--cuda", f"{text} (default: yes)")
-    text = "whether to vendor TensorRT where it is installed (default: yes)"
+    text = "whether to ship CUDA; an app for the CPU alone needs --no-cuda (default: yes)"
+    parser.negatable("--cuda", text)
+    text = "whether to ship TensorRT if it is installed (default: yes)"
     parser.negatable("--tensorrt", text)
-    text = "whether tiny libraries replace those that cannot be called (default: on Linux)"
+    text = "whether stubs replace libraries that are linked but never called (default: on Linux)"
     parser.negatable("--stand-ins", text)
-    repeated("--keep NAME", "keep a library that seems unused, such as nvblas; may have *")
+    repeated("--keep NAME", "keep a library that seems unused, such as nvblas; * is a wildcard")
     text = "what the app does when it cannot use the GPU (default: warn)"
     parser.choice("--on-cpu-fallback", FALLBACK_POLICIES, text)
     text = "whether ONNX Runtime may send telemetry from the customer's machine (default: no)"

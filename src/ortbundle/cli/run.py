@@ -75,7 +75,7 @@ def _exec(command: list[str], variables: dict[str, str]) -> int:
 
 
 def _make_parser() -> console.Parser:
-    about = "Run Python code unfrozen, with the shipped app's libraries and messages."
+    about = "Run Python code without a build, with the libraries and messages of the built app."
     usage = "%(prog)s SCRIPT|-m MODULE [ARGS...]"
     parser = console.Parser("ortbundle run", about, _EXAMPLES, usage)
     source = parser.add_mutually_exclusive_group(required=True)

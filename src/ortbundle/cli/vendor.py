@@ -16,10 +16,10 @@ from ortbundle.diagnostics.findings import BadInput
 from ortbundle.plan.checks.ignored_settings import refuse_ignored_flags
 
 _EXAMPLES = """examples:
-  ortbundle vendor portable                    # a folder with a Python and its site-packages
-  ortbundle vendor app.dist                    # from Nuitka or cx_Freeze, or a C program's
-  ortbundle vendor portable --from wheels-win  # a Windows folder, on any machine
-  ortbundle vendor portable --remove
+  ortbundle vendor embedded                    # a folder with a Python and its site-packages
+  ortbundle vendor app.dist                    # a folder from Nuitka or cx_Freeze
+  ortbundle vendor embedded --from wheels-win  # a Windows folder, on any machine
+  ortbundle vendor embedded --remove
 """
 
 

@@ -143,7 +143,7 @@ class _ForModel(argparse.Action):
 
 
 def _make_parser() -> console.Parser:
-    about = "Is this fit to ship? Report the highest level of proof that can be had here."
+    about = "Say whether a built app is fit to ship, and which level of proof it reaches here."
     parser = console.Parser("ortbundle verify", about, _EXAMPLES)
     parser.add_argument("bundle", type=Path, metavar="DIR|EXE")
     parser.flag("--json", "write the result as JSON")
@@ -158,6 +158,6 @@ def _make_parser() -> console.Parser:
     parser.option("--shape NAME=SIZES", text, action=_ForModel, default={})
     add_target_options(parser)
     add_smoke_options(parser)
-    text = "time limit of the probe, and of --smoke (default: %(default)g)"
+    text = f"time limit for each start of the app (default: {Request.timeout:g})"
     parser.option("--timeout SECONDS", text, type=float, default=Request.timeout)
     return parser

@@ -28,10 +28,8 @@ def test_one_file_is_told_to_become_a_folder_before_it_is_packed():
     assert "--onedir" not in folder.fix
 
 
-@pytest.mark.parametrize(("size", "fits_inno_setup"), [(2 * GIB, True), (4 * GIB, False)])
-def test_inno_setup_holds_twice_what_nsis_does(size, fits_inno_setup):
-    finding = next(f for f in check_size(size, "windows", onefile=False) if "installer" in f.code)
-    assert "NSIS" in finding.message
-    assert ("Inno Setup" not in finding.message) == fits_inno_setup
-    assert ("Inno Setup 6.5.2" in finding.fix) == fits_inno_setup
-    assert ("DiskSpanning" not in finding.fix) == fits_inno_setup
+def test_an_app_that_is_too_large_for_a_setup_is_told_to_use_a_gpu_pack():
+    findings = check_size(2 * GIB, "windows", onefile=False)
+    finding = next(f for f in findings if f.code == "installer-size")
+    assert "2 GB" in finding.message
+    assert "--gpu-pack" in finding.fix

@@ -7,8 +7,8 @@ from ortbundle.diagnostics.findings import Finding, diagnose
 
 #: A file of a GitHub release must be smaller than this.
 RELEASE_FILE = 2 << 30
-#: About where installers stop. Inno Setup before 6.5.2 stops where NSIS does.
-NSIS, INNO_SETUP = 2 * 10**9, 42 * 10**8
+#: About the most that a setup can hold.
+NSIS = 2 * 10**9
 #: PyInstaller's archive has 32-bit offsets, and Windows runs no larger program.
 ONE_FILE = 4 << 30
 _NEAR = 0.95
@@ -32,13 +32,9 @@ def check_size(total_bytes: int, os: str, *, onefile: bool) -> Iterator[Finding]
         fix = f"build with --onedir, and {pack}" if onefile else pack
         yield diagnose("release-size", f"the app is {size}, and {limit}", fix)
     if os == "windows" and total_bytes >= _NEAR * NSIS:
-        limit, fix = "an NSIS installer stops near 2 GB", "use Inno Setup 6.5.2 or newer"
-        if total_bytes >= _NEAR * INNO_SETUP:
-            limit += ", and Inno Setup near 4.2 GB"
-            fix = "set DiskSpanning=yes in Inno Setup"
         yield diagnose(
             "installer-size",
-            f"the app is {size}, and {limit}",
-            f"if the installer does not fit, {fix}",
-            alternative="build with --gpu-pack, so that 'ortbundle pack --installer' can hold it",
+            f"the app is {size}, and a setup holds less than 2 GB",
+            "build with --gpu-pack, so that the GPU libraries are a separate download",
+            alternative="ship archives instead of a setup, and add --waive installer-size",
         )
