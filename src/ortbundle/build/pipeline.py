@@ -119,6 +119,7 @@ def _write(output: Output, reporter: Reporter) -> None:
         written.data_folder,
         app.programs,
         app.product,
+        wanted_libraries=app.wanted_libraries,
         origins=output.origins,
         complete=complete,
     )

@@ -10,6 +10,7 @@ import textwrap
 
 import pytest
 
+from ortbundle._app.common import manifest
 from support import portable, stand_ins, uv_projects
 from support.bundles import QUIET, out_of_reach, run_bare
 from support.prerequisites import tool
@@ -106,6 +107,7 @@ def test_find_library_finds_an_added_library_and_still_the_machines(app):
 def test_library_that_a_package_looks_for_and_the_app_lacks_is_named(built):
     warning = find_warning(built, "the app looks for")
     assert "looks for silence, which customers must install\n  silence: by speaker\n" in warning
+    assert manifest.read(built[0].parent / "_internal").wanted_libraries == (("silence",),)
 
 
 def test_added_library_serves_a_wheel_that_links_it(app):

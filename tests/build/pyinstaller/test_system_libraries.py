@@ -2,6 +2,7 @@
 
 import pytest
 
+from ortbundle._app.common import manifest
 from ortbundle.build.collect.library_names import iter_find_library_names
 from support import stand_ins
 from support.bundles import out_of_reach, run_bare
@@ -45,6 +46,7 @@ def test_library_ships_if_this_machine_has_it_and_is_named_if_not(miniature, scr
     said = miniature.run("ortbundle", "build", "app.py", "--no-cuda", cwd=scratch, env=env)
     (line,) = (line for line in said.stderr.splitlines() if "[system-library-needed]" in line)
     assert line.startswith("warning") and "sound looks for the library sound_absent," in line
+    assert manifest.read(scratch / "dist/app/_internal").wanted_libraries == (("sound_absent",),)
     assert "bundled-libstdcxx" not in said.stderr and "needs glibc 2." in said.stdout
     with out_of_reach(system):
         assert run_bare(scratch / "dist/app/app").stdout == "3\n"

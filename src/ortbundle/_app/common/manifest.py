@@ -217,6 +217,10 @@ class Manifest(NamedTuple):
     #: Their libraries are in `load_order`, with those of ONNX Runtime.
     consumers: tuple[Consumer, ...] = ()
     c_api_users: tuple[CApiUser, ...] = ()
+    #: What the app's code asks `find_library` for, and the app lacks. Each has a choice of names.
+    wanted_libraries: tuple[tuple[str, ...], ...] = ()
+    #: Whether the project has the setting `sign`. The command itself is never recorded.
+    to_be_signed: bool = False
 
     @property
     def other_providers(self) -> list[Provider]:

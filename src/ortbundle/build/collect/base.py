@@ -43,6 +43,8 @@ class App:
     origins: tuple[LibrarySource, ...] = ()
     #: False for an app that has ONNX Runtime only as the copy that another package carries.
     has_onnxruntime: bool = True
+    #: What its code asks `find_library` for, and it lacks. Each has a choice of names.
+    wanted_libraries: tuple[tuple[str, ...], ...] = ()
 
 
 class Collector(ABC):

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from ortbundle.catalog import nvidia, system
 from ortbundle.env.python_code import walk_source
 
+#: The modules that look for a library which the app lacks, by that library's choice of names.
+Lacking = dict[tuple[str, ...], set[str]]
 #: Paths and `.dylib` files do not match. In a list of names, they are meant for another system.
 _PLAIN_NAME = re.compile(r"\w[\w.+-]*(?<!\.dylib)")
 #: Code for several systems also asks for what only macOS has.

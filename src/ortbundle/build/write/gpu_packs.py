@@ -124,6 +124,7 @@ def _remove_app_details(manifest: bytes) -> bytes:
     """Keep a pack's id the same for every version of the app, and of ortbundle."""
     fields = json.loads(manifest) | {"settings": _FIXED_SETTINGS, "app": ""}
     del fields["imports"], fields["programs"], fields["site"], fields["product"]
+    del fields["wanted_libraries"], fields["to_be_signed"]
     for name in ("consumers", "c_api_users"):
         if not fields[name]:
             del fields[name]

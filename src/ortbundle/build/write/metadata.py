@@ -33,6 +33,7 @@ def generate_metadata(
     programs: tuple[Program, ...] = (),
     product: Product = Product(),  # noqa: B008
     *,
+    wanted_libraries: tuple[tuple[str, ...], ...] = (),
     origins: Sequence[Origin] = (),
     complete: bool = False,
 ) -> dict[str, bytes]:
@@ -46,6 +47,7 @@ def generate_metadata(
         data_folder=data_folder,
         programs=programs,
         product=product,
+        wanted_libraries=wanted_libraries,
     )
     files = generate_notices(merge_origins(plan.files, origins), manifest, complete=complete)
     files |= {file.path: file.stand_in for file in plan.stand_ins}
@@ -107,5 +109,6 @@ def _make_manifest(plan: Plan, hashes: Mapping[PlannedFile, Hashes]) -> Manifest
         providers=plan.providers,
         consumers=plan.consumers,
         c_api_users=plan.c_api_users,
+        to_be_signed=bool(plan.settings.sign),
         **vars(plan.launch),
     )

@@ -25,7 +25,10 @@ from ortbundle.build.collect.portable.python import (
 )
 from ortbundle.build.collect.portable.scripts import make_scripts
 from ortbundle.build.collect.portable.source import PortableSource
-from ortbundle.build.collect.portable.system_libraries import check_wanted_libraries
+from ortbundle.build.collect.portable.system_libraries import (
+    find_lacking_libraries,
+    report_lacking_libraries,
+)
 from ortbundle.build.collect.portable.wheel_files import WheelFiles, imports_tk
 from ortbundle.build.collect.portable.writer import PortableWriter
 from ortbundle.build.early_plans import EarlyPlans
@@ -67,7 +70,8 @@ class PortableCollector(Collector):
             [*self._group_python(with_tk), *wheels.groups, *own.code, own.data]
         )
         bytecode = self._start_compiling(groups, own)
-        self._report(*check_wanted_libraries([*own.code, *wheels.groups], own.data, target.os))
+        lacking = find_lacking_libraries([*own.code, *wheels.groups], own.data, target.os)
+        self._report(*report_lacking_libraries(lacking))
 
         launchers = make_launchers(own.programs, own.project, python, target, settings.icon)
         launchers |= make_scripts(groups, python)
@@ -86,6 +90,7 @@ class PortableCollector(Collector):
             programs=tuple(manifest.Program(p.name, p.windowed) for p in own.programs),
             name=source.name,
             product=describe_product(own.project, settings),
+            wanted_libraries=tuple(sorted(lacking)),
             origins=(
                 *python.list_origins(with_tk=with_tk),
                 *wheels.wheels,

@@ -90,6 +90,8 @@ class PyInstallerCollector(Collector):
         self._apps: list[App] = []
         #: The C libraries of the imported packages that have their own ONNX Runtime.
         self._carried: set[Path] = set()
+        #: What the analyses so far ask `find_library` for, and this machine lacks.
+        self._wanted_libraries: set[tuple[str, ...]] = set()
 
     def known_settings(self) -> list[Settings]:
         return [] if self._source.computes_settings else self._source.read_literal_settings()
@@ -163,7 +165,9 @@ class PyInstallerCollector(Collector):
             own = [source.project.name] if source.project else []
             added = package_data.collect(graph, installed, [*settings.skip_package_data, *own])
             self.package_data |= {row.name: row for row in added}
-        self._report(*system_libraries.collect(graph, installed))
+        lacking = system_libraries.collect(graph, installed)
+        self._wanted_libraries.update(lacking)
+        self._report(*system_libraries.report_lacking_libraries(lacking))
 
         # Our hook is that of `onnxruntime`, which such an app need not import.
         imported = graph.list_modules()
@@ -215,6 +219,7 @@ class PyInstallerCollector(Collector):
             origins=tuple(OwnDistribution(wheel.info) for wheel in own),
             product=describe_product(self._source.project, settings),
             has_onnxruntime=has_module,
+            wanted_libraries=tuple(sorted(self._wanted_libraries)),
         )
         self._apps.append(app)
         self._build_app(app)

@@ -6,10 +6,11 @@ PyInstaller sees only a call with a literal name, and says nothing if the librar
 import ctypes.util
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from ortbundle._app.common import host
-from ortbundle.build.collect.library_names import has_library, list_wanted_libraries
+from ortbundle.build.collect.library_names import Lacking, has_library, list_wanted_libraries
 from ortbundle.build.collect.pyinstaller import internals
 from ortbundle.build.collect.pyinstaller.graph import Graph
 from ortbundle.catalog import app_libraries
@@ -19,9 +20,9 @@ from ortbundle.env.source import read_small_file
 from ortbundle.native.loader.windows import is_in_system_folder
 
 
-def collect(graph: Graph, sources: Sources) -> list[Finding]:
-    """Add the libraries that this machine has, and return a finding for each that it lacks."""
-    findings = []
+def collect(graph: Graph, sources: Sources) -> Lacking:
+    """Add the libraries that this machine has, and return those that it lacks."""
+    lacking: Lacking = {}
     for module, file in sorted(graph.list_modules().items()):
         if module.partition(".")[0] in sys.stdlib_module_names:
             continue
@@ -32,8 +33,13 @@ def collect(graph: Graph, sources: Sources) -> list[Finding]:
                 if not (app_libraries.comes_with_the_desktop(name) or is_in_system_folder(name)):
                     graph.add_files({name: path})
             elif not any(_has_own_copy(Path(file), name, sources) for name in names):
-                findings.append(_report_missing(module, names))
-    return findings
+                lacking.setdefault(tuple(names), set()).add(module)
+    return lacking
+
+
+def report_lacking_libraries(lacking: Lacking) -> Iterator[Finding]:
+    for names, modules in lacking.items():
+        yield from (_report_missing(module, names) for module in sorted(modules))
 
 
 def _find(name: str) -> tuple[str, Path] | None:
@@ -58,7 +64,7 @@ def _has_own_copy(module: Path, name: str, sources: Sources) -> bool:
     )
 
 
-def _report_missing(module: str, names: list[str]) -> Finding:
+def _report_missing(module: str, names: tuple[str, ...]) -> Finding:
     return diagnose(
         "system-library-needed",
         f"{module} looks for the library {' or '.join(names)}, which this machine lacks, "
