@@ -47,6 +47,16 @@ _ALTERNATIVES = {
     "libgcc-s1": "libgcc1",
     "ocl-icd-libopencl1": "libopencl1",
 }
+#: The libraries that Python packages commonly ask `find_library` for, with their major versions.
+_MAJORS = {
+    **dict.fromkeys(("pulse", "usb-1.0", "zbar"), 0),
+    **dict.fromkeys(("fontconfig", "gomp", "magic", "sndfile", "udev", "Xinerama", "Xss"), 1),
+    **dict.fromkeys(("asound", "cups", "portaudio", "Xrandr"), 2),
+    "Xfixes": 3,
+    "pq": 5,
+    "freetype": 6,
+    "Xtst": 6,
+}
 
 
 def find_dependency(library: str) -> str | None:
@@ -57,6 +67,12 @@ def find_dependency(library: str) -> str | None:
     if package in _ALTERNATIVES:
         return f"{package} | {_ALTERNATIVES[package]}"
     return package
+
+
+def find_wanted_dependency(name: str) -> str | None:
+    """As `find_dependency`, for a name as `find_library` is given it, such as `portaudio`."""
+    stem = name.removeprefix("lib").removesuffix(".so")
+    return find_dependency(f"lib{stem}.so.{_MAJORS[stem]}" if stem in _MAJORS else name)
 
 
 def find_gcc_release(family: str, symbol_version: tuple[int, ...]) -> str:

@@ -86,3 +86,18 @@ def test_nothing_of_a_gpu_is_required_and_an_unknown_library_is_reported(tmp_pat
     assert (control["Depends"], control["Recommends"]) == ("libc6", "libvulkan1")
     (warning,) = (finding for finding in release.findings if finding.severity == "warning")
     assert warning.details == ("libcamera-sdk.so.3 is linked by pkg/ext.abi3.so",)
+
+
+def test_library_that_a_package_only_looks_for_is_recommended(tmp_path):
+    tool("dpkg-deb")
+    wanted = (("portaudio",), ("libzbar.so.0",), ("magic1", "magic"), ("sndfile",), ("camera",))
+    app = small_app(tmp_path / "app", wanted_libraries=wanted)
+    elf.library(app / MODULE, ["libsndfile.so.1"])
+    release = make_installer(app)
+    control = control_of(release.archives[0])
+    assert control["Depends"] == "libc6, libsndfile1"
+    assert (
+        control["Recommends"] == "libmagic1t64 | libmagic1, libportaudio2, libzbar0t64 | libzbar0"
+    )
+    (warning,) = (finding for finding in release.findings if finding.severity == "warning")
+    assert warning.details == ("camera is looked for with find_library",)

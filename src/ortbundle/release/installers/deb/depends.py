@@ -23,7 +23,7 @@ class Relations(NamedTuple):
     """The entries of the control file's fields of these names."""
 
     depends: list[str]
-    #: apt installs these too by default. Without them, the app runs on the CPU.
+    #: apt installs these too by default. The app may do without them, as by using the CPU.
     recommends: list[str]
     #: Only optional parts link these, such as Qt's plug-ins for printing and for databases.
     suggests: list[str]
@@ -36,7 +36,7 @@ def find_relations(bundle: Bundle, binaries: Sequence[Binary]) -> tuple[Relation
     folders = [*search.folders, *filter(None, [search.bundle])]
     required: dict[str, list[Binary]] = {}
     optional: set[str] = set()
-    unknown: dict[str, list[str]] = {}
+    linked_by: dict[str, list[str]] = {}
     for path, importance in links.rank(frozen=False).items():
         is_optional = importance == "note"
         for entry in _iter_dependencies(by_path[path], folders):
@@ -46,7 +46,15 @@ def find_relations(bundle: Bundle, binaries: Sequence[Binary]) -> tuple[Relation
                 required.setdefault(entry, []).append(by_path[path])
         for name in () if is_optional else links.absent[path]:
             if not (debian.find_dependency(name) or _is_for_the_gpu(name, bundle)):
-                unknown.setdefault(name, []).append(path)
+                linked_by.setdefault(name, []).append(path)
+    unknown = {name: f"linked by {join_first_few(paths, 2)}" for name, paths in linked_by.items()}
+
+    recommended = set(_iter_recommended_for_gpu(bundle))
+    for names in bundle.manifest.wanted_libraries:
+        if known := next(filter(None, map(debian.find_wanted_dependency, names)), None):
+            recommended.add(known)
+        else:
+            unknown.setdefault(" or ".join(names), "looked for with find_library")
 
     glibc = max((find_needed_version("GLIBC", binary) for binary in binaries), default=())
     floors = {
@@ -56,8 +64,8 @@ def find_relations(bundle: Bundle, binaries: Sequence[Binary]) -> tuple[Relation
     entries = [debian.GLIBC, *sorted(required)]
     relations = Relations(
         depends=[f"{each} (>= {floors[each]})" if floors.get(each) else each for each in entries],
-        recommends=sorted(set(_iter_recommended(bundle)) - required.keys()),
-        suggests=sorted(optional - required.keys()),
+        recommends=sorted(recommended - required.keys()),
+        suggests=sorted(optional - required.keys() - recommended),
     )
     return relations, [_report_unknown(unknown)] if unknown else []
 
@@ -92,7 +100,7 @@ def _find_gcc_release(users: Sequence[Binary]) -> str:
     return max(filter(None, releases), key=Version, default="")
 
 
-def _iter_recommended(bundle: Bundle) -> Iterator[str]:
+def _iter_recommended_for_gpu(bundle: Bundle) -> Iterator[str]:
     if bundle.packs:
         # The download of a pack trusts the system's authorities.
         yield "ca-certificates"
@@ -103,9 +111,9 @@ def _iter_recommended(bundle: Bundle) -> Iterator[str]:
             yield entry
 
 
-def _report_unknown(users: dict[str, list[str]]) -> Finding:
-    names = sorted(users)
+def _report_unknown(uses: dict[str, str]) -> Finding:
+    names = sorted(uses)
     message = f"no package is known to have {join_first_few(names)}, so apt will not install that"
     fix = "ship it in the app, or tell customers to install it"
-    lines = [f"{name} is linked by {join_first_few(users[name], 2)}" for name in names]
+    lines = [f"{name} is {uses[name]}" for name in names]
     return diagnose("system-library-needed", message, fix, first_few(lines))
