@@ -50,7 +50,8 @@ def test_setup_is_signed_and_holds_an_app_that_verifies(project, scratch):
     shutil.rmtree(app / "$PLUGINSDIR")
     program = app / "window.exe"
     signed = (setup, program, app / "uninstall-com.example.window.exe")
-    assert all(map(certificate.has_signed, signed))
+    interpreters = (app / f"_internal/python/{name}.exe" for name in ("python", "pythonw"))
+    assert all(map(certificate.has_signed, (*signed, *interpreters)))
     assert not certificate.has_signed(project / "dist/window-windows/window.exe")
 
     shebang = launchers.find_shebang(program.read_bytes())

@@ -7,17 +7,29 @@ from pathlib import Path
 
 import pytest
 
+from ortbundle._app.common import manifest
+from ortbundle.build.write.metadata import generate_metadata
 from ortbundle.bundle.integrity import check_integrity
 from ortbundle.bundle.model import Bundle
 from ortbundle.config.settings import Settings, read_project_settings
 from ortbundle.diagnostics.findings import BadInput, Fault
+from ortbundle.env.target import Target
+from ortbundle.plan.model import Plan
 from ortbundle.release import make_installer, make_release
 from support import launchers
 from support.archives import small_bundle, unpack
 from support.nsis import Computer, Process
 from support.prerequisites import tool
 from support.process import ortbundle, run
-from support.setups import FILES, PASSWORD, Certificate, read_tree, unpack_setup, windows_app
+from support.setups import (
+    FILES,
+    PASSWORD,
+    PYTHON,
+    Certificate,
+    read_tree,
+    unpack_setup,
+    windows_app,
+)
 
 APP, OUT = Path("dist/app"), Path("out")
 
@@ -68,6 +80,31 @@ def test_the_setup_and_all_of_ours_in_it_are_signed_and_still_work(certificate):
     assert Process(pc, r"C:\setup.exe", r"/S /D=C:\app").status == 0
     assert Process(pc, r"C:\app\uninstall-viewer.exe", "/S").status == 0
     assert not pc.exists(r"C:\app")
+
+
+def test_a_portable_apps_python_is_signed_unless_its_maker_has_signed_it(certificate):
+    Path("maker").mkdir()
+    maker, windowed = Certificate(Path("maker").absolute()), PYTHON.replace(".exe", "w.exe")
+    run(*(word.format(file=APP / "view.exe", output="theirs.exe") for word in maker.command))
+    unsigned, theirs = (APP / "view.exe").read_bytes(), Path("theirs.exe").read_bytes()
+    files = {PYTHON: unsigned, windowed: theirs, "_internal/python/Lib/python.exe": unsigned}
+    top = windows_app(Path("app"), files=files, layout="portable")
+    unpacked = unpack(make_release(top, OUT, sign=certificate.command).archives, OUT) / "app"
+    assert list_signed(certificate, unpacked) == {"view.exe", "viewer.exe", PYTHON}
+    assert (unpacked / windowed).read_bytes() == theirs
+    assert check_integrity(Bundle.open(unpacked, "verify"), "hash").findings == []
+
+
+def test_the_app_of_a_project_that_signs_is_not_released_unsigned_from_another_folder():
+    settings = Settings(sign=("tool", "/p", "secret", "{file}"))
+    text = generate_metadata(Plan(Target.of_host(), settings), {})[manifest.NAME]
+    assert json.loads(text)["to_be_signed"] is True and b"secret" not in text
+    top = windows_app(Path("app"), to_be_signed=True)
+    for make in (make_release, make_installer):
+        with pytest.raises(BadInput, match="run this command in the project's folder"):
+            make(top, OUT)
+    assert not OUT.exists()
+    assert make_release(top, OUT, sign=()).archives
 
 
 def test_the_projects_setting_signs_a_zip_and_the_flag_overrules_it(certificate, monkeypatch):
@@ -123,6 +160,10 @@ def test_a_failed_command_is_shown_without_its_secrets(certificate, monkeypatch)
     text = refuse(shell('echo "denied: $*"; echo "bad pin secret2." >&2; exit 3', *secrets))
     assert "status 3 for view.exe" in text and "denied:" in text and "bad pin ***." in text
     assert "secret" not in text
+    text = refuse(("sh", "-c", "echo -p secret1 --pin='secret2' $TOKEN {file}; exit 3"))
+    assert "status 3" in text and "view.exe" in text and "secret" not in text
+    text = refuse(shell('echo "user me: ${2##*:}"; exit 3', "--login=me:secret1"))
+    assert "user" in text and "secret" not in text
     assert "secret" not in refuse(("PIN=secret", "tool", "{file}"))
     assert "no-such-tool is no program on PATH" in refuse(("no-such-tool", "{file}"))
 

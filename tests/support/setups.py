@@ -22,7 +22,7 @@ FILES = {PYTHON: b"python", "_internal/python/lib/a.py": b"a", "_internal/empty"
 PASSWORD = "open sesame"
 
 
-def windows_app(top, product=PRODUCT, programs=PROGRAMS, files=FILES, has_pack=False):
+def windows_app(top, product=PRODUCT, programs=PROGRAMS, files=FILES, has_pack=False, **fields):
     """Its programs are real launchers, whose script prints the version."""
     contents = top / "_internal"
     (contents / "empty folder").mkdir(parents=True)
@@ -40,7 +40,7 @@ def windows_app(top, product=PRODUCT, programs=PROGRAMS, files=FILES, has_pack=F
     described = manifest.Manifest(manifest.BuiltFor("windows", "x86_64"), {}, *[()] * 5)._replace(
         product=product, programs=programs, packs=(manifest.to_json(pack),) * has_pack
     )
-    (contents / manifest.NAME).write_text(described.dumps())
+    (contents / manifest.NAME).write_text(described._replace(**fields).dumps())
     paths = (path for path in top.rglob("*") if path.is_file())
     listed = {path.relative_to(top).as_posix(): hash_content(path) for path in paths}
     (contents / hashes.NAME).write_bytes(hashes.dumps(listed, "_internal"))

@@ -51,9 +51,9 @@ def make_release(
 
     def write(new: Path) -> dict[str, str]:
         with staging(new / "signed") as scratch:
-            entries = (
-                signer.sign_programs(app.entries, programs, scratch) if signer else app.entries
-            )
+            entries = app.entries
+            if signer:
+                entries = signer.sign_programs(app.bundle, entries, programs, scratch)
             return write_entries(entries, new)
 
     def write_entries(entries: list[tree.Entry], new: Path) -> dict[str, str]:

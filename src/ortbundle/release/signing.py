@@ -8,15 +8,17 @@ import re
 import shutil
 import subprocess
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pefile
 
 from ortbundle._app.common.content import hash_content
+from ortbundle._app.common.folders import PYTHON_FOLDER
 from ortbundle._app.common.manifest import Program
 from ortbundle.build.write import filesystem
+from ortbundle.bundle.model import Bundle
 from ortbundle.config import settings
 from ortbundle.config.sign_command import FILE, OUTPUT
 from ortbundle.diagnostics.findings import BadInput, Fault, diagnose
@@ -26,6 +28,9 @@ from ortbundle.release.tree import Entry
 
 _VARIABLE = r"\$\{(\w+)\}"
 _PLACEHOLDER = re.compile(f"{_VARIABLE}|{re.escape(FILE)}|{re.escape(OUTPUT)}")
+#: A variable as we or a shell would read it, and what separates the words of a shell's script.
+_ANY_VARIABLE, _SEPARATOR = r"(?:\$\{|\$env:|\$|%)(\w+)", r"""[\s"'=:;]+"""
+_INTERPRETERS = ("python.exe", "pythonw.exe")
 _SECURITY_DIRECTORY = 4
 #: A zip's end record, and how far from the end of a file Python looks for it.
 _ZIP_END, _ZIP_END_WINDOW = b"PK\x05\x06", 22 + 0xFFFF
@@ -42,7 +47,6 @@ class Signer:
                 f"the sign command needs the variable {unset[0]}, which is not set; "
                 "set it, or add --sign= to release without a signature"
             )
-        self._values = [os.environ[name] for name in names]
         name = self._expand(words[0], {})
         program = shutil.which(folder / name if os.path.dirname(name) else name)
         if program is None:
@@ -55,17 +59,18 @@ class Signer:
         self._program = os.path.abspath(program)
 
     def sign_programs(
-        self, entries: Iterable[Entry], programs: Iterable[Program], scratch: Path
+        self, bundle: Bundle, entries: Iterable[Entry], programs: Iterable[Program], scratch: Path
     ) -> list[Entry]:
         """Return the entries, with those of the programs now taken from signed copies.
 
         Those go into `scratch`, which is made here.
         """
-        scratch.mkdir()
         names = {f"{program.name}.exe" for program in programs}
+        names.update(_iter_unsigned_interpreters(bundle))
 
         def sign_copy(entry: Entry) -> Entry:
             copy = scratch / entry.path_in_app
+            copy.parent.mkdir(parents=True, exist_ok=True)
             tree.copy_entry(entry, copy)
             self.sign(copy)
             return replace(tree.make_entry(str(copy), entry.name), mode=entry.mode)
@@ -117,12 +122,17 @@ class Signer:
 
     def _hide_secrets(self, text: str) -> str:
         """A tool may repeat its arguments, and any of them but a file's name may be a secret."""
-        words = [word for word in self._words[1:] if word != "sign"]
-        # An option and its value may be one word, as in --password=VALUE or /p:VALUE.
-        values = [re.split("[=:]", word, maxsplit=1)[-1] for word in words]
-        secrets = {s for s in (*words, *values) if s and not os.path.exists(self._folder / s)}
-        for value in sorted(self._values, key=len, reverse=True):
+
+        def may_be_secret(word: str) -> bool:
+            return word not in ("", "sign") and not os.path.exists(self._folder / word)
+
+        names = re.findall(_ANY_VARIABLE, " ".join(self._words))
+        for value in sorted(filter(None, map(os.environ.get, names)), key=len, reverse=True):
             text = text.replace(value, "***")
+        words = list(filter(may_be_secret, self._words[1:]))
+        # A secret may be only a part of a word, as in --password=VALUE or in the script of sh -c.
+        parts = (part for word in words for part in re.split(_SEPARATOR, word))
+        secrets = {*words, *filter(may_be_secret, parts)}
         for secret in sorted(secrets, key=len, reverse=True):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text
@@ -142,7 +152,21 @@ def find_signer(
         start = app.bundle.top.parent if folder.is_relative_to(app.bundle.top) else folder
         if pyproject := settings.find_pyproject(start):
             command, folder = settings.read_project_settings(start).sign, pyproject.parent
+        if not command and app.bundle.manifest.to_be_signed:
+            raise BadInput(
+                f"{app.bundle.top} was built with the setting sign, which is not set for "
+                f"{Path.cwd()}; run this command in the project's folder, or give --sign COMMAND, "
+                "or add --sign= to release without a signature"
+            )
     return Signer(command, folder, progress) if command else None
+
+
+def _iter_unsigned_interpreters(bundle: Bundle) -> Iterator[str]:
+    """A portable app's programs only start these, so these are the processes that Windows sees."""
+    for name in _INTERPRETERS if bundle.is_portable else ():
+        path = bundle.contents / PYTHON_FOLDER / name
+        if path.is_file() and not _has_signature(path):
+            yield path.relative_to(bundle.top).as_posix()
 
 
 def _has_signature(path: Path) -> bool:

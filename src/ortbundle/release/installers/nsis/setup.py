@@ -55,7 +55,8 @@ class Setup(Installer):
         # That is for a copy of the app, and for the setup at the same size.
         require_space(scratch, 2 * sum(entry.size for entry in entries))
         if signer:
-            entries = signer.sign_programs(entries, self.payload.programs, scratch / "programs")
+            bundle, programs = self.payload.bundle, self.payload.programs
+            entries = signer.sign_programs(bundle, entries, programs, scratch / "programs")
             (scratch / "plugins").mkdir()
             for name in _PLUG_INS:
                 source = self._makensis.home / "Plugins" / "x86-unicode" / name
