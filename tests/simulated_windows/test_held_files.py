@@ -44,7 +44,7 @@ def test_doctor_waits_to_hash_a_file(windows, app):
 
 
 def assert_truthful(problem, name):
-    assert name in problem["message"] and "Another program may hold it" in problem["fix"]
+    assert name in problem["message"] and "Another program may be using" in problem["fix"]
 
 
 def test_files_that_stay_held_are_not_called_incomplete_and_share_one_wait(windows, app):

@@ -197,7 +197,7 @@ def test_onnxruntime_beyond_max_path_is_loaded_by_its_short_name(windows, app, c
 def test_drive_without_short_names_gets_a_warning(windows, app, capfd):
     windows.drive.has_short_names = False
     deep(windows, frozen_layout(app)).start_frozen(windows)
-    assert "move the app higher up" in capfd.readouterr().err
+    assert "a folder with a shorter path" in capfd.readouterr().err
 
 
 def test_damaged_dll_fails_with_no_bad_image_box_and_the_apps_error_mode_stays(windows, app):

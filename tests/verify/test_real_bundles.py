@@ -82,7 +82,7 @@ def test_collect_all_fails_for_its_own_reason(session_scratch, scratch, release,
     ("release", "driver", "said"),
     [
         ("1.32", {"version": "470.82", "cuda": 11040}, "is too old"),
-        ("1.26", {"gpus": (61,)}, "has no code for"),
+        ("1.26", {"gpus": (61,)}, "does not support the"),
     ],
 )
 def test_unfit_stand_in_driver_on_the_library_path_is_seen_and_is_no_fault_of_the_bundle(

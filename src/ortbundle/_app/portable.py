@@ -35,7 +35,7 @@ def set_up(main_launcher: str) -> None:
 
         _run_requested_task = partial(packs.run_requested_task, packs.set_up(root))
 
-    # Isolation keeps Python from adding the folder of `helper.py` in `sys.executable helper.py`.
+    # Python normally puts a script's folder on `sys.path`, but this one is isolated and does not.
     if sys.argv[0].endswith(".py"):
         sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))
 

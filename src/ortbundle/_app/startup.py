@@ -200,7 +200,7 @@ def _watch_users_of_cuda(bundle: libraries.Libraries) -> None:
 
 
 def _watch_users_of_c_api(bundle: libraries.Libraries) -> None:
-    """Where a GPU pack may have the library, the packs' manager does this after its choice."""
+    """If the C library may come from a GPU pack, the packs' manager prepares the import instead."""
 
     def run_import(name: str, execute: Callable[[], None] = lambda: None) -> None:
         from ortbundle._app.ort import c_api

@@ -256,5 +256,5 @@ def test_failure_of_onnxruntimes_own_type_is_explained_and_keeps_its_type(apps):
 def test_model_package_is_judged_and_explained(apps):
     app = apps("1.32")
     outcomes = app.frozen("package_on_gpu", "package_preferring_gpu", **app.gpus(61))
-    assert "no code for the Stand-in 61" in outcomes["package_on_gpu"].stderr
+    assert "not support the Stand-in 61" in outcomes["package_on_gpu"].stderr
     assert outcomes["package_preferring_gpu"].codes == ["gpu-not-supported"]

@@ -306,8 +306,8 @@ def test_the_pages_offer_the_path_the_folder_and_the_pack(pc, wants_pack):
         elif setup.pages[-1] == "folder":
             setup.choose_folder(OTHER)
         else:
-            assert any("libraries, of up to 1,235 MB. Nothing" in text for text in setup.controls)
-            setup.tick("Get the libraries", wants_pack)
+            assert any("files of up to 1,235 MB. Nothing" in text for text in setup.controls)
+            setup.tick("Get these files", wants_pack)
 
     assert pc.install("", fill_in=fill_in).pages == ["custom", "folder", "custom"]
     assert pc.has("old", OTHER) and pc.variables()["Path"][1] == f"{OTHER};"

@@ -40,7 +40,7 @@ class Libraries:
         self.probing = False
         #: Set in an app that has GPU packs and is using none. It returns the reason.
         self.explain_no_pack: Callable[[], Problem] | None = None
-        #: Those that ONNX Runtime uses: the app's own, if this is a pack for other packages.
+        #: The libraries that ONNX Runtime uses. In a pack for other packages, they are the app's.
         self.for_onnxruntime = self
         #: Set in a GPU pack. It returns the advice for a missing or damaged file.
         self.describe_repair: Callable[[], str] | None = None

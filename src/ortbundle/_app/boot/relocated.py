@@ -1,4 +1,4 @@
-"""Make a portable app's Python work where it is now, as far as the build could not see to that.
+"""Adapt a portable app's Python to its folder and machine, where the build could not do so.
 
 The build points conda's OpenSSL, ncurses, `sysconfig` and time zones at the customer's system, and
 puts Tcl's scripts where Tcl looks. Nothing here sets a variable, so children inherit nothing.

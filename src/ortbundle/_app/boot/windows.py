@@ -45,4 +45,5 @@ def load_onnxruntime_by_short_path(root: str) -> None:
         from ortbundle._app.boot.output import warn
 
         # Short names can be turned off for a drive.
-        warn(f"ONNX Runtime may not find CUDA in a path as long as {root}; move the app higher up")
+        fix = "move the app to a folder with a shorter path"
+        warn(f"ONNX Runtime may not find CUDA in a path as long as {root}; {fix}")

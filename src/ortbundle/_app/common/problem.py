@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-UNPACK_AGAIN = "Unpack or install the app again, in full, and check your antivirus's quarantine."
+UNPACK_AGAIN = "Unpack or install the app again, and check that your antivirus removes no file."
 
 
 class Problem(NamedTuple):

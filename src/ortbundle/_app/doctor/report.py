@@ -72,7 +72,7 @@ def _check_providers(bundle: Libraries) -> dict[str, Problem | None]:
 
 
 def _check_consumers(bundle: Libraries, app: Libraries) -> dict[str, Problem | None]:
-    """Return the problem of each other user of CUDA. Only a pack may know of one, as of torch."""
+    """Return the problem of each other user of CUDA. Some, such as torch, only a pack lists."""
     rows = (*app.manifest.consumers, *bundle.manifest.consumers)
     return {row.title: consumers.check_without_loading(bundle, row) for row in rows}
 
@@ -134,7 +134,7 @@ def describe_problem(problem: dict[str, Any] | None) -> list[str]:
 
 def describe_pack(pack: dict[str, Any] | None) -> list[str]:
     if pack is None:
-        return ["GPU pack: none serves this computer"]
+        return ["GPU pack: none is made for this computer"]
     state = f"installed in {pack['folder']}" if pack["installed"] else "not installed"
     state = state if pack["set_aside"] is None else f"set aside ({pack['set_aside']})"
     return [f"GPU pack: {pack['title']} ({pack['id']}), {state}"]

@@ -27,13 +27,13 @@ _FUNCTIONS = {
     "CreateSessionFromArray": 8,
     "CreateSessionOptions": 10,
 }
-#: Among the arguments of `Popen`.
+#: The position of `env` among the arguments of `Popen`.
 _PLACE_OF_ENV = 10
 _Table = ctypes.POINTER(ctypes.c_void_p)
 
 
 def get_function(library: ctypes.CDLL, name: str, *parameters: Any) -> Callable[..., Any]:
-    """Return a function of the C API. Its result is a pointer, for most to an error."""
+    """Return a function of the C API. It returns a pointer, which is usually to an error."""
     base = ctypes.CFUNCTYPE(_Table)(("OrtGetApiBase", library))()
     table = ctypes.CFUNCTYPE(_Table, ctypes.c_uint32)(base[0])(1)
     return ctypes.CFUNCTYPE(ctypes.c_void_p, *parameters)(table[_FUNCTIONS[name]])
@@ -95,7 +95,7 @@ def _pass_only_os_environ(subprocess: ModuleType) -> None:
 
 
 def disable_telemetry_events(path: str) -> None:
-    """Each copy of ONNX Runtime has a switch of its own. It ignores the environment given."""
+    """Each copy of ONNX Runtime has its own switch. The call ignores its `OrtEnv` argument."""
     if (library := _try_to_load(path)) and hasattr(library, "OrtGetApiBase"):
         get_function(library, "DisableTelemetryEvents", ctypes.c_void_p)(None)
 

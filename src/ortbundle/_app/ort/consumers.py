@@ -107,7 +107,7 @@ def _explain_failure(consumer: Consumer, original: _Function) -> _Function:
         try:
             return original(*args, **kwargs)
         except RuntimeError as error:
-            # The error may quote the path of a model, which often has the word too.
+            # Ignore paths, because that of a model often has "cuda" in it.
             text = re.sub(r"\S*[/\\]\S*", "", str(error))
             if "cuda" in text.lower() and (problem := check(consumer)):
                 raise fallback.CudaUnavailable(problem) from error

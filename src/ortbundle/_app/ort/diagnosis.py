@@ -32,7 +32,10 @@ def check_files(bundle: Libraries, bad_files: dict[str, BadFile] | None = None) 
         if missing:
             return Problem("file-missing", f"Its file {path} is missing.", fix, facts)
         if refused:
-            fix = "Another program may hold it, or this user may not read it. Start the app again."
+            fix = (
+                "Another program may be using that file, or you may lack permission to read it. "
+                "Start the app again."
+            )
         return Problem("file-damaged", f"Its file {path} cannot be used: {cause}.", fix, facts)
     return None
 
@@ -68,7 +71,7 @@ def check_libraries_by_name(
 
 
 def explain_not_in_pack(title: str) -> Problem:
-    message = f"The GPU libraries that it has for this computer do not serve {title}."
+    message = f"Its GPU libraries do not include what {title} needs."
     return Problem("pack-not-in-use", message, "Send this to the app's author.", {"package": title})
 
 
@@ -177,7 +180,7 @@ def explain_no_code(
 ) -> Problem:
     served = [row.sm for row in rows if gpu_support.has_code(row)]
     is_old = not rows or any(sm > gpu.sm or sm == gpu_support.NEWER_GPUS for sm in served)
-    message = f"{part} has no code for the {gpu.name} (compute capability {gpu.sm / 10})."
+    message = f"{part} does not support the {gpu.name} (compute capability {gpu.sm / 10})."
     fix = f"Ask the app's author for a build for {'this' if is_old else 'a newer'} GPU."
     return Problem("gpu-not-supported", message, _mention_force(fix), facts)
 
@@ -215,7 +218,7 @@ def explain_old_driver(found: driver.Driver, needed: str, facts: dict[str, Any])
 def _explain_no_device(count: int, device: int, facts: dict[str, Any]) -> Problem:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
     message = "The NVIDIA driver sees no GPU."
-    fix = "Check that the GPU is connected and enabled. In a container, pass it in."
+    fix = "Check that the GPU is connected and enabled. A container needs access to it."
     if count:
         message = f"The app asks for GPU number {device}, and the last one is number {count - 1}."
         fix = "Choose another GPU in the app's settings."

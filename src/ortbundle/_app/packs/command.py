@@ -28,11 +28,11 @@ class _Parser(argparse.ArgumentParser):
 def run(packs: Packs, argv: list[str]) -> int:
     parser = _Parser(prog=f"{output.get_app_name()} {FLAG}")
     actions = parser.add_subparsers(required=True, metavar="status|install|remove")
-    status = actions.add_parser("status", help="name this computer's GPU pack and its archives")
+    status = actions.add_parser("status", help="show which GPU pack this computer needs")
     status.add_argument("--json", action="store_true", help="write JSON instead of text")
     status.add_argument("--output", metavar="FILE", help="write to FILE")
-    install = actions.add_parser("install", help="install or repair it, without a question")
-    install.add_argument("files", nargs="*", metavar="FILE|DIR", help="archives brought by hand")
+    install = actions.add_parser("install", help="install or repair it, without asking")
+    install.add_argument("files", nargs="*", metavar="FILE|DIR", help="files already downloaded")
     remove = actions.add_parser("remove", help="delete this app's packs")
     for action, function in ((status, _show_status), (install, _install), (remove, _remove)):
         action.set_defaults(function=function)
@@ -42,7 +42,7 @@ def run(packs: Packs, argv: list[str]) -> int:
     except (CudaUnavailable, PackError) as error:
         output.warn(format_problem(error.problem, "\n"))
     except (KeyboardInterrupt, prompts.Cancelled):
-        output.warn("Cancelled. The next install continues from here.")
+        output.warn("Cancelled. If you install again, the download continues where it stopped.")
     return 1
 
 
@@ -107,7 +107,10 @@ def _remove(packs: Packs, options: argparse.Namespace) -> int:
     else:
         _print(f"No GPU pack is left in {place}")
     if place != beside and any(store.find_installed(pack, [beside]) for pack in packs.all):
-        _print(f"One stays beside the program. To remove it too, set {store.VARIABLE} to {beside}")
+        _print(
+            "A GPU pack stays beside the program. To remove it too, run this again "
+            f"with {store.VARIABLE} set to {beside}"
+        )
     return 0
 
 

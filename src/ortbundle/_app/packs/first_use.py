@@ -67,7 +67,7 @@ def _ask_and_install(packs: PackManager, notes: Notes) -> Problem | None:
 
 def _format_question(offer: Offer) -> str:
     return (
-        f"{output.get_app_name()} can use this computer's GPU, and needs libraries for that:\n"
+        f"{output.get_app_name()} needs extra files to use this computer's graphics card:\n"
         f"{offer.title}\n"
         f"The download is {format_megabytes(offer.download_bytes)}, "
         f"from {', '.join(offer.sources)}. "

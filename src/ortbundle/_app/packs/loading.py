@@ -47,7 +47,7 @@ def try_in_child(folder: str) -> str | None:
         return None
     if status:
         how = f"signal {-status}" if status < 0 else f"status {status:#x}"
-        return f"it ended the program with {how}"
+        return f"it crashed with {how}"
     return cause or ""
 
 

@@ -26,7 +26,7 @@ def explain_unserved(packs: Sequence[Pack], found: Driver | None) -> Problem:
     """Say why none of the packs serves this machine."""
     gpus = found.gpus if found else ()
     if any(pack.any_gpu for pack in packs):
-        fix = "If it has one, install its graphics driver. In a container, pass it in."
+        fix = "If it has a graphics card, install the driver. A container needs access to the GPU."
         facts: dict[str, object] = {"device": 0, "visible": None}
         return Problem("no-device", "This computer has no GPU that the app can use.", fix, facts)
     rows = [row for pack in packs for row in pack.gpus if gpu_support.has_code(row)]
@@ -55,7 +55,7 @@ def explain_not_installed(pack: Pack, download_bytes: int) -> Problem:
 def explain_set_aside(pack: Pack, cause: str) -> Problem:
     return Problem(
         "pack-set-aside",
-        f"Its GPU libraries have been set aside, since they failed to load: {cause}.",
+        f"Its GPU libraries are not used, because they failed to load: {cause}.",
         describe_repair(),
         {"pack": pack.id, "cause": cause, "command": format_install_command()},
     )

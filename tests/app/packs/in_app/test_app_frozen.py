@@ -182,7 +182,7 @@ def test_trial_of_a_new_pack_goes_as_far_as_loading_the_provider(start, tmp_path
     stand_ins.library(path, "__attribute__((constructor)) void f(void) { __builtin_trap(); }")
     os.truncate(path, size)
     result = start(SESSION)
-    assert result.stdout == f"{RIGHT_RESULT}\n" and "ended the program with signal" in result.stderr
+    assert result.stdout == f"{RIGHT_RESULT}\n" and "crashed with signal" in result.stderr
 
 
 def test_exception_after_the_packs_extension_has_loaded_still_leaves_a_working_app(start, tmp_path):

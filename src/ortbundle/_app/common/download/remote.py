@@ -206,8 +206,8 @@ def explain_download_error(url: str, name: str, error: Exception) -> Problem:
     cause = printable_lines(str(error)) or "it is cut off"
     facts = {"archive": name, "url": url, "cause": cause}
     by_hand = (
-        f"Or download {printable_lines(url)} elsewhere, "
-        "and name that file to --ortbundle-gpu install."
+        f"Or download {printable_lines(url)} on another computer, copy the file here, "
+        "and run the app with: --ortbundle-gpu install FILE"
     )
     if isinstance(error, ProxyError):
         message = f"{archive} could not be downloaded: {cause}."
@@ -215,10 +215,10 @@ def explain_download_error(url: str, name: str, error: Exception) -> Problem:
         return Problem("download-failed", message, fix, facts)
     if type(error) is DownloadError:
         message = f"{archive} could not be downloaded from {server}: {cause}."
-        fix = f"Check the network, and try again: what has arrived is kept. {by_hand}"
+        fix = f"Check the network, and try again to continue the download. {by_hand}"
         return Problem("download-failed", message, fix, facts)
-    message = f"The network gave something other than {archive} from {server}: {cause}."
-    fix = f"If this network has a sign-in page or a filter, sign in or use another. {by_hand}"
+    message = f"What was downloaded from {server} is not {archive}: {cause}."
+    fix = f"If this network has a sign-in page, sign in. If not, try another network. {by_hand}"
     return Problem("download-wrong", message, fix, facts)
 
 

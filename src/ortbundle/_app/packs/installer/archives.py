@@ -185,7 +185,7 @@ def _explain_unusable(path: str, error: Exception) -> Problem:
     cause = printable_lines(getattr(error, "strerror", None) or str(error)) or "it is cut off"
     message = f"The file {printable_lines(path)} cannot be used: {cause}."
     return Problem(
-        "file-damaged", message, "Get it again, in full.", {"file": path, "cause": cause}
+        "file-damaged", message, "Download or copy it again.", {"file": path, "cause": cause}
     )
 
 

@@ -43,15 +43,19 @@ def require_space(place: str, needed: int) -> None:
 def explain_disk_error(error: OSError, place: str, needed: int = 0) -> Problem:
     cause = printable_lines(error.strerror or str(error))
     facts = {"folder": place, "needed": needed, "cause": cause}
-    other = f"set {store.VARIABLE} to another folder"
-    need = f"The GPU libraries need {-(-needed // 10**6):,} MB in" if needed else "The folder is"
+    other = f"set the environment variable {store.VARIABLE} to another folder"
+    need = "The GPU libraries are kept in"
+    if needed:
+        need = f"The GPU libraries need {-(-needed // 10**6):,} MB in"
     where = f"{need} {printable_lines(place)}"
     if host.is_disk_full(error):
         message = f"{where}, which has no room: {cause}."
         return Problem("no-space", message, f"Free some space, or {other}.", facts)
     fix = f"Make it writable, or {other}."
     if host.may_be_held(error) or isinstance(error, FileNotFoundError):
-        fix = f"If an antivirus or another program has its files, try again later. Or {other}."
+        fix = (
+            f"An antivirus or another program may be using its files. Try again later, or {other}."
+        )
     return Problem("folder-unwritable", f"{where}, which cannot be written: {cause}.", fix, facts)
 
 

@@ -1,8 +1,8 @@
 ; The setup.
 ;
 ;   /S                         show nothing
-;   /CurrentUser, /AllUsers    for whom; by default as before, and else for the current user
-;   /AddToPath, /NoPath        whether the folder goes on PATH; by default as before, and else not
+;   /CurrentUser, /AllUsers    who the app is for (default: as last time, or the current user)
+;   /AddToPath, /NoPath        whether the folder goes on PATH (default: as last time, or no)
 ;   /GpuPack                   with /S, get the GPU pack at the end
 ;   /D=FOLDER                  where to install; it must come last, with no quotes
 
@@ -138,7 +138,7 @@ Function CheckAccess
   GetTempFileName $0 $INSTDIR
   ${If} ${Errors}
     !insertmacro Fail ${ERROR_ACCESS_DENIED} \
-      "$INSTDIR cannot be written. Run the setup again, and choose another folder."
+      "The setup cannot write to $INSTDIR. Run the setup again, and choose another folder."
   ${EndIf}
   Delete $0
   Call NormaliseFolder

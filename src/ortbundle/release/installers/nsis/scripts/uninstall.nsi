@@ -52,7 +52,7 @@ FunctionEnd
     !insertmacro ReadSwitch /RemoveGpuPack $2
     ${If} $2 = 0
       MessageBox MB_YESNO|MB_ICONQUESTION \
-        "$(^Name) may have downloaded libraries for the graphics card. Remove those too?" \
+        "$(^Name) may have downloaded files for the graphics card. Remove those too?" \
         /SD IDNO IDYES remove
       Return
     ${EndIf}
@@ -60,7 +60,7 @@ FunctionEnd
     !insertmacro RunPackCommand remove
     ${If} $0 <> 0
       MessageBox MB_OK|MB_ICONEXCLAMATION \
-        "The libraries for the graphics card could not be removed." /SD IDOK
+        "The files for the graphics card could not be removed." /SD IDOK
     ${EndIf}
     RMDir "$INSTDIR\${PACK_PLACE}"
   FunctionEnd

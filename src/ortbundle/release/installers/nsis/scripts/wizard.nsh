@@ -11,10 +11,10 @@ Page custom ShowOptions LeaveOptions
 !ifdef PACK_MEGABYTES
   !define MUI_FINISHPAGE_TEXT_LARGE
   !define MUI_FINISHPAGE_TEXT "$(^NameDA) has been installed.$\r$\n$\r$\nTo use a graphics card, \
-    it needs more libraries, of up to ${PACK_MEGABYTES} MB. Nothing is downloaded if this computer \
+    it needs extra files of up to ${PACK_MEGABYTES} MB. Nothing is downloaded if this computer \
     has them already, or has no suitable card."
   !define MUI_FINISHPAGE_RUN
-  !define MUI_FINISHPAGE_RUN_TEXT "&Get the libraries now"
+  !define MUI_FINISHPAGE_RUN_TEXT "&Get these files now"
   !define MUI_FINISHPAGE_RUN_FUNCTION GetPack
 !endif
 !define MUI_FINISHPAGE_NOREBOOTSUPPORT
@@ -67,7 +67,7 @@ Function ShowOptions
   ${If} $Installed != ""
     ReadRegStr $1 SHCTX "${APPS_KEY}" DisplayVersion
     ${NSD_CreateLabel} 0 104u 100% 24u \
-      "Version $1 is installed. It is replaced, unless you change who the app is for."
+      "Version $1 is installed. It will be replaced, unless you change who the app is for."
     Pop $0
   ${EndIf}
   nsDialogs::Show
