@@ -108,7 +108,7 @@ def test_cuda_build_of_the_setting_goes_into_the_pack(app, entry):
 @pytest.mark.parametrize(
     ("dependencies", "extra", "words"),
     [
-        (["torch==2.9.0+cu128"], (), "two builds of torch: under conflicting extras"),
+        (["torch==2.9.0+cu128"], (), "depend on the CPU build of torch"),
         (["torch==2.9.0+cpu"], ("torch==2.9.0+cpu",), "which is not a build for CUDA"),
         ([], ("torch==2.9.0+cu128",), "which the app does not have"),
     ],

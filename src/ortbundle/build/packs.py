@@ -53,7 +53,7 @@ def plan_own_pack(
         return make_plan(environment, settings, role=role, some_binaries=catalogued)
     if providers.select_providers(environment, settings):
         raise BadInput(
-            "this environment has nothing for a GPU pack; name one with --gpu-pack-extra"
+            "the app's dependencies have nothing for a GPU pack; name one with --gpu-pack-extra"
         )
     return plan_pack(environment, settings)
 

@@ -22,8 +22,8 @@ class Consumer:
     beside: tuple[str, ...] = ()
     #: A folder with its own CUDA libraries. It loads all of them, so the app must use those too.
     own_cuda: str = ""
-    #: Its private copies of libraries, which can be left out if the bundle has them anyway. One
-    #: that it links stands for NVIDIA's library of that name, whose other parts it opens.
+    #: Its private copies of libraries, which can be left out if the bundle has them anyway. If it
+    #: links such a copy, it also needs the other parts of NVIDIA's library of that name.
     spare: tuple[str, ...] = ()
     #: Whether it runs on ONNX Runtime's CUDA provider, and so cannot use a GPU without that.
     needs_provider: bool = False
@@ -37,8 +37,8 @@ class Consumer:
     device_module: str = ""
     #: The function of that module that counts the GPUs. It then returns 0.
     device_counter: str = ""
-    #: In place of those calls, the class of that module that takes the device from a model's files.
-    #: If it fails for want of CUDA, the error says why.
+    #: For a package that reads the device from a model's files: the class that loads the model.
+    #: If that fails because CUDA is not available, the error says why.
     model_class: str = ""
 
 

@@ -41,7 +41,7 @@ _RENAMED_FOR_64_BIT_TIME = frozenset(
     """libasound2 libatk-bridge2.0-0 libatk1.0-0 libatspi2.0-0 libcups2 libglib2.0-0 libgtk-3-0
     libmagic1 libpng16-16 libzbar0""".split()  # noqa: SIM905
 )
-#: What else has the library. Debian 10 has the first two under these names.
+#: Other packages that have the same library. The first two are its packages in Debian 10.
 _ALTERNATIVES = {
     "libcrypt1": "libc6 (<< 2.29)",
     "libgcc-s1": "libgcc1",

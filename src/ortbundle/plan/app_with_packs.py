@@ -44,15 +44,15 @@ def _can_wait_for_pack(request: LibraryRequest) -> bool:
 
 
 def _report_unfit(needed: list[LibraryRequest], lines: list[str]) -> Finding:
-    message = "the app uses NVIDIA's libraries by itself, so a GPU pack cannot hold them"
+    message = "a part of the app uses NVIDIA's libraries directly, so they cannot go into a pack"
     fix = "build without --gpu-pack, or use a build of that package for the CPU"
     other = ""
     rows = (find_row(request.importer) for request in needed)
     if row := next((row for row in rows if row and row.differs), None):
         message = f"this build of {row.title} cannot be imported without NVIDIA's libraries"
         fix = (
-            f"build with --portable, and give it two builds of {row.package}: under conflicting "
-            "extras of uv.lock, or the CPU's as a dependency and CUDA's in gpu-pack-extra"
+            f"build with --portable, depend on the CPU build of {row.package}, and name its CUDA "
+            "build in gpu-pack-extra; conflicting extras in uv.lock can name the two builds too"
         )
         other = "build without --gpu-pack"
     return diagnose("gpu-pack-unfit", message, fix, first_few(lines), other)

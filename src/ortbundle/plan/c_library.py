@@ -74,7 +74,7 @@ def add_shared_library(plan: Plan, c_api: CApi) -> Plan:
 
 
 def _add_user(plan: Plan, row: CApiUser, provider: Path | None, c_api: CApi) -> Plan:
-    """`provider` is the CUDA provider that its sessions can get. No patch of ours sees those."""
+    """`provider` is the CUDA provider for the package's sessions, which our patches do not see."""
     if provider:
         plan = _activate_before(plan, row.package)
         row = row._replace(cudart=find_cudart_to_name(read(provider)))
@@ -103,15 +103,15 @@ def _report_copies_on_cpu(plan: Plan, copies: list[CarriedCopy]) -> Iterator[Fin
         return
     for copy in (copy for copy in copies if copy.providers_from is None):
         message = f"{copy.title} runs its models on the CPU"
-        why = f"{copy.place} has no CUDA provider beside it, and takes none of another build"
+        why = f"{copy.place} has no CUDA provider beside it, and cannot use one from another build"
         fix = "for the GPU, use that package's build for CUDA"
-        other = "" if plan.cuda else "say that the CPU is meant with --no-cuda"
+        other = "" if plan.cuda else "if the app is meant for the CPU, add --no-cuda"
         yield diagnose("no-cuda-provider", message, fix, [why], other, severity="warning")
 
 
 def _check_can_choose_pack(users: list[SharedUser]) -> Iterator[Finding]:
     if loose := [user.place for user in users if user.makes_sessions and user.package == AT_START]:
-        message = "these use ONNX Runtime's C library, and no import chooses a GPU pack for them"
+        message = "these libraries use ONNX Runtime from outside any package, so they get no pack"
         fix = "move them into the package that loads them, or build without --gpu-pack"
         other = "if they run their models on the CPU, add --waive gpu-pack-unfit"
         yield diagnose("gpu-pack-unfit", message, fix, loose, other)

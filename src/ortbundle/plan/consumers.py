@@ -28,7 +28,7 @@ class LibraryRequest:
     package: str = ""
     #: The CUDA major that the user was built for, where that can be seen.
     cuda: int | None = None
-    #: The place of the binary that asks for it, and whether that cannot be loaded without it.
+    #: The place of the binary that asks for it, and whether that binary links it.
     importer: str = ""
     is_linked: bool = False
 

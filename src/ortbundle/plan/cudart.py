@@ -47,7 +47,7 @@ def find_cudart_to_name(provider: Binary) -> str:
 def check_c_api_user(provider: Binary, user: str, *, is_shared: bool) -> Iterator[Finding]:
     """Our runtime can patch a provider only once it is loaded, and it does not see that happen."""
     if (front_end := _read_front_end(provider)) and not front_end.takes_variable:
-        why = f"{user} makes its sessions through the C library, where ortbundle cannot step in"
+        why = f"{user} makes its sessions through the C library, which ortbundle cannot patch"
         finding = report_unguarded(front_end, why, can_set_variable=True)
         for_own_copy = str(finding.fix).replace("use ", "use a release of it that has ", 1)
         yield finding if is_shared else replace(finding, fix=for_own_copy)

@@ -21,8 +21,8 @@ from ortbundle.release.formats import Format
 
 _FOLDER = "earlier"
 _MAX_LABEL = 100
-#: Given the old files and the new ones, which differ, it returns the version of the old ones. That
-#: is empty if it is not known, and None if they need not be kept.
+#: Takes the old files and the new ones, and returns the old ones' version. The result is empty if
+#: the version is not known, and None if the old files need not be kept.
 VersionFinder = Callable[[list[Path], list[Path]], str | None]
 
 

@@ -15,7 +15,7 @@ from ortbundle.env.source import list_files, read_small_file
 
 _ADDING = (b"add_dll_directory", b"AddDllDirectory", b"SetDllDirectory")
 _LOADING = (b"LoadLibrary", b"load_library", b"CDLL(", b"WinDLL(", b"dlopen(")
-#: A comment, a long string, or in the group a string on one line.
+#: Matches a comment or a string. The group captures only strings that are not in triple quotes.
 _TEXT = re.compile(
     rb"""\#[^\n]*|'{3}.*?'{3}|"{3}.*?"{3}|('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*")""", re.DOTALL
 )

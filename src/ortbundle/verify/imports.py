@@ -17,7 +17,7 @@ from ortbundle.native.binary import try_read
 from ortbundle.verify import child, copies, tracebacks
 
 _CODE = "import-failed"
-_FIX = "see whether that import works unfrozen, in the build's environment and an empty folder"
+_FIX = "try that import in a Python that has the app's dependencies, from an empty folder"
 
 
 def check_imports(

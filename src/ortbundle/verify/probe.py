@@ -192,7 +192,7 @@ def check_compute(run: ProbeResult, models: Sequence[Path]) -> Iterator[Finding]
         if not result["agrees"]:
             failures.append(f"{model.name}: the GPU's results differ from the CPU's")
     if failures:
-        fix = "run the app with --ortbundle-doctor, and try the model unfrozen on this machine"
+        fix = "run the app with --ortbundle-doctor, and try the model in plain Python here"
         yield diagnose("compute-failed", "the GPU run failed", fix, tuple(failures))
 
 

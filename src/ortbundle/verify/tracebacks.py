@@ -46,7 +46,7 @@ def explain_smoke_failure(
 ) -> Finding:
     """Return the finding for a failed smoke test. `contents` is where the app had its files."""
     failed = f"{program} failed its smoke test"
-    fix = ending.advice or "see whether the app takes these arguments unfrozen, in an empty folder"
+    fix = ending.advice or "try these arguments on the app's source, from an empty folder"
     return explain_missing(failed, ending.log, contents, built_from) or diagnose(
         "smoke-failed", f"{failed}: {ending.how}", fix, format_last_lines(ending.log, contents)
     )
@@ -63,7 +63,7 @@ def explain_missing(
             if code == "smoke-file-missing" and "<app>/" not in line:
                 fix = f"let the app look beside __file__, not in the current folder, and {fix}"
             if option == "hidden-import" and not other:
-                other = "install its package first, if the app fails for it unfrozen too"
+                other = "install its package first, if the app also fails when run from source"
             details = format_last_lines(log, contents)
             return diagnose(code, f"{failed}: it lacks {what}", fix, details, other)
     return None

@@ -16,10 +16,10 @@ OTHER_SYSTEM = "linux" if sys.platform == "win32" else "windows"
     [
         ("app.spec --portable", "to build a spec, add --no-portable"),
         ("app.py --portable --onedir", "--onedir is for PyInstaller"),
-        ("app.py --portable -- --onefile", "--onefile is for PyInstaller"),
+        ("app.py --portable -- --onefile", "--onefile is only for frozen builds"),
         ("app.py --portable -- --distpath", "expected one argument"),
-        ("app.py --portable --skip-package-data six", "skip-package-data is for PyInstaller"),
-        ("app.py --portable --no-package-data", "package-data is for PyInstaller"),
+        ("app.py --portable --skip-package-data six", "skip-package-data is only for frozen"),
+        ("app.py --portable --no-package-data", "package-data is only for frozen"),
         ("app.py --python 3.12", "--python is for a build with --portable"),
         ("app.py --extra gpu", "--extra is for a build with --portable"),
         ("app.py --portable --extra gpu", "a script has no extras"),

@@ -50,7 +50,7 @@ def test_command_prints_the_installer_and_its_checksum_file(capsys):
         ({}, ["--level", "12"], "1 to 9 for a .deb"),
         ({"product": Product()}, [], "state both under [project]"),
         ({"product": Product("a")}, [], "state both under [project]"),
-        ({"product": Product("a", "nightly")}, [], "'nightly' is not a version"),
+        ({"product": Product("a", "nightly")}, [], "'nightly' is not a valid version"),
         ({"product": Product("../../a", "1")}, [], "cannot name a file"),
         ({"programs": ()}, [], "under [project.scripts]"),
         ({"programs": [Program("a\tb")]}, [], "cannot name a command"),

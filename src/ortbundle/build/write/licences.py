@@ -120,7 +120,7 @@ def make_unique_name(wanted: str, taken: Iterable[str]) -> str:
 def _report_missing_texts(packages: Iterable[str], severity: Severity) -> Finding:
     code = "licence-text-missing"
     message = "no licence text came with these, so the bundle has none for them"
-    fix = f"add the vendor's text to the app's data files, and build with: --waive {code}"
+    fix = f"add each licence text to the app's data files, and build with: --waive {code}"
     return diagnose(code, message, fix, packages, severity=severity)
 
 

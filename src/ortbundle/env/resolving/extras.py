@@ -47,5 +47,5 @@ class Extras:
         return [n for n, listed in self._listed.items() if any(e.name in packages for e in listed)]
 
     def _is_own(self, entry: Requirement) -> bool:
-        """One with a marker may not be for the target, so it is left to uv."""
+        """Say whether it requires the project itself. One with a marker is left for uv to judge."""
         return entry.name == self._project and not entry.marker

@@ -55,7 +55,7 @@ def find_requirements(
     details = [f"it needs {join_first_few(names, 12)}"] if names else []
     if unknown:
         details.append(f"it also imports {join_first_few(sorted(unknown))}, which is not installed")
-    message = f"{script.name} declares no dependencies, so their versions are this environment's"
+    message = f"{script.name} declares no dependencies, so it gets the versions installed here"
     return Needed(
         sorted(map(_pin, needed)),
         tuple(_pin(wheel) for wheel in installed if wheel.name not in tools),

@@ -1,4 +1,4 @@
-"""Settle what the resolved packages leave open: which ONNX Runtime, which glibc, which files."""
+"""Choose among the resolved packages: one ONNX Runtime, a glibc, and one file for each package."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -93,7 +93,7 @@ def _report_glibc(
     cause = f"there is no wheel of {join_first_few(causes)} for glibc {wanted}"
     older = f"in {declared.title}, require an older release"
     if is_named:
-        message = f"{cause}; the oldest that serves is {needed}"
+        message = f"{cause}; its wheels need glibc {needed} or newer"
         raise Fault(diagnose("dependency-unavailable", message, older, (), f"--glibc {needed}"))
     message = f"the app needs glibc {needed} or newer, because {cause}"
     return diagnose("glibc-raised", message, details=[f"to serve older systems: {older}"])

@@ -55,5 +55,5 @@ def check_consumers_serve(rows: Sequence[Consumer], wanted: WantedGpus) -> Itera
             how = f"does not run on {gpu.title}"
             if code == "driver-not-served":
                 how = f"cannot use {gpu.title} with driver {gpu.driver}"
-            fix = f"ask for less, or install a release of {title} that serves it"
+            fix = f"use a release of {title} that supports it, or change --gpu or --min-driver"
             yield diagnose(code, f"this {title} {how}", fix)

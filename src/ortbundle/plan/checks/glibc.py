@@ -1,4 +1,4 @@
-"""Hold a portable app's binaries to the oldest glibc that it was built for."""
+"""Check that a portable app's binaries run with the oldest glibc that it was built for."""
 
 from collections.abc import Iterator, Mapping
 

@@ -84,7 +84,7 @@ class PyInstallerLayout(CollectedLayout):
         gone = {item.path for item in dropped} - planned
         # Loaded through a link at the top, cuDNN would look for its parts in the wrong folder.
         unwanted = {file.name for file in plan.files}
-        # So would GenAI. Such a link also hides the copy in a GPU pack.
+        # GenAI's libraries would too. Such a link also hides the copy in a GPU pack.
         unwanted |= {item.name for item in self._collected if consumers.looks_beside(item.name)}
         targets = {
             item: posixpath.normpath((Path(item.path).parent / item.source).as_posix())

@@ -50,7 +50,7 @@ def complete_product(bundle: Bundle) -> Product:
     try:
         version = str(Version(product.version))
     except InvalidVersion:
-        problem = f"{product.version!r} is not a version that can be compared"
+        problem = f"{product.version!r} is not a valid version"
         raise BadInput(f'{problem}; under [project], write one such as: version = "1.0"') from None
     return product._replace(version=version, display_name=product.display_name or product.name)
 

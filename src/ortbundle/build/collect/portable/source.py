@@ -19,7 +19,7 @@ from ortbundle.env.target import DEFAULT_GLIBC, Target
 from ortbundle.native.loader.files import absolute_path
 from ortbundle.plan.checks.ignored_settings import refuse_ignored_flags
 
-_ONLY_FROZEN = "is for PyInstaller, and a portable build cannot honour it"
+_ONLY_FROZEN = "is only for frozen builds"
 
 
 class PortableSource:
@@ -33,8 +33,8 @@ class PortableSource:
         is_project = path.name.lower() == FILE
         if not (is_project or path.suffix.lower() in (".py", ".pyw")):
             raise BadInput(
-                f"{path} is neither a project nor a Python script, which a portable app is built "
-                "from; to build a spec, add --no-portable"
+                f"a portable app is built from a project or a Python script, and {path} is "
+                "neither; to build a spec, add --no-portable"
             )
         self.project = Project.read(self.path, Sources(())) if is_project else None
         self.name: str = self.options.name or (self.project.name if self.project else path.stem)
@@ -73,7 +73,7 @@ class PortableSource:
         if settings.package_data is False or settings.skip_package_data:
             name = "skip-package-data" if settings.skip_package_data else "package-data"
             raise BadInput(
-                f"the setting {name} {_ONLY_FROZEN}, as it ships whole wheels; remove it"
+                f"the setting {name} {_ONLY_FROZEN}, as a portable app has whole wheels; remove it"
             )
         refuse_ignored_flags(flags, settings)
         if "extras" in flags and settings.extras and not self.project:
@@ -102,5 +102,5 @@ def _parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         known = "--distpath, --workpath, --name, --noconfirm, --windowed and --hidden-import"
-        raise BadInput(f"{unknown[0]} {_ONLY_FROZEN}; after '--' it takes only {known}")
+        raise BadInput(f"{unknown[0]} {_ONLY_FROZEN}; a portable build takes only {known}")
     return options

@@ -30,7 +30,7 @@ def report_lacking_libraries(lacking: Lacking) -> Iterator[Finding]:
     if wanted := sorted(users):
         lines = [f"{name}: by {join_first_few(users[name], 2)}" for name in wanted]
         message = f"the app looks for {join_first_few(wanted)}, which customers must install"
-        other = "if they do, or the app works without it, add --waive system-library-needed"
+        other = "if they install it, or the app works without it, add --waive system-library-needed"
         yield diagnose("system-library-needed", message, HOW_TO_ADD, first_few(lines), other)
 
 

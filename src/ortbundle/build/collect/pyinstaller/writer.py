@@ -105,7 +105,9 @@ class FrozenWriter(Writer):
 def refuse_hosted_packs(settings: Settings) -> None:
     """For a one-file program."""
     if settings.makes_packs and settings.gpu_pack_url:
-        raise BadInput("'ortbundle pack' writes a folder's packs only; add --onedir")
+        raise BadInput(
+            "'ortbundle pack' writes hosted packs only for an app in a folder; add --onedir"
+        )
 
 
 def _measure_own_files(plan: Plan) -> int:

@@ -40,7 +40,7 @@ def convert_version(version: Version) -> str:
     if version.post is not None:
         text += f"+post{version.post}"
     if version.dev is not None:
-        # Unless it belongs to one of those, it comes before the first alpha.
+        # 1.0.dev1 must sort before 1.0a1, which takes a second `~`.
         text += f"~{'' if version.pre or version.is_postrelease else '~'}dev{version.dev}"
     return f"{text}+local.{version.local}" if version.local else text
 

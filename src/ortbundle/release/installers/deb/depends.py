@@ -113,7 +113,7 @@ def _iter_recommended_for_gpu(bundle: Bundle) -> Iterator[str]:
 
 def _report_unknown(uses: dict[str, str]) -> Finding:
     names = sorted(uses)
-    message = f"no package is known to have {join_first_few(names)}, so apt will not install that"
+    message = f"no package is known to have {join_first_few(names)}, so apt will not install it"
     fix = "ship it in the app, or tell customers to install it"
     lines = [f"{name} is {uses[name]}" for name in names]
     return diagnose("system-library-needed", message, fix, first_few(lines))

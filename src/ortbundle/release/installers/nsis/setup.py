@@ -52,7 +52,7 @@ class Setup(Installer):
 
     def write(self, path: Path, scratch: Path) -> None:
         signer, entries = self.payload.signer, self.payload.entries
-        # That is for a copy of the app, and for the setup at the same size.
+        # There must be room for a copy of the app, and for a setup of the same size.
         require_space(scratch, 2 * sum(entry.size for entry in entries))
         if signer:
             bundle, programs = self.payload.bundle, self.payload.programs
@@ -93,7 +93,7 @@ class Setup(Installer):
         if room < len(f"{_SHORTEST_PARENT}\\{name}"):
             raise BadInput(f"{message}; {fix}")
         if room < len(f"{_LONGEST_DEFAULT_PARENT}\\{name}"):
-            message += f" in a folder of over {room} characters, so some must choose a shorter one"
+            message += f" if the customer's folder for the app has over {room} characters"
             self.payload.findings.add(diagnose("installer-long-path", message, fix))
 
     def _write_sources(self, files: list[tree.Entry], scratch: Path) -> None:
