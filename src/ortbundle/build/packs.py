@@ -46,7 +46,7 @@ def plan_own_pack(
     """Return the plan of this environment's pack, or of the app if it has only extra packs."""
     if _has_provider_for_pack(environment, settings):
         return plan_pack(environment, settings, app_binaries)
-    if Consumers(app_binaries, try_read, environment, settings).leaders:
+    if Consumers(app_binaries, try_read, environment, settings).independent_users:
         return plan_pack(replace(environment, package=None), settings, app_binaries)
     if environment.cuda_builds or _select_extra_packs(environment, settings):
         role, catalogued = Role.APP_WITH_PACKS, select_catalogued(app_binaries)

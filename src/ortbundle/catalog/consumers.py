@@ -85,7 +85,7 @@ def find_by_file(name: str) -> Consumer | None:
     return next((user for user in CONSUMERS if matches(name, user.files)), None)
 
 
-def looks_beside(name: str) -> bool:
+def searches_own_folder(name: str) -> bool:
     """Say whether a library opens others in the folder that it was loaded from."""
     return any(user.beside and matches(name, user.files) for user in CONSUMERS)
 

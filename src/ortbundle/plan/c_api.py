@@ -100,7 +100,7 @@ class CApi:
         return list(self.find_users(self.collected))
 
     @cached_property
-    def has_namesake(self) -> bool:
+    def has_same_named_file(self) -> bool:
         """Whether the app has another file with the name by which the shared library is linked."""
         if self.shared is None:
             return False
@@ -121,7 +121,7 @@ class CApi:
             has_own = find_top_package(place) in (copy.package for copy in self.copies)
             is_dependent = is_known or (not has_own and self._requires_onnxruntime(source))
             if any(need.name.lower() == _get_name(shared) for need in binary.needs):
-                if is_dependent or not self.has_namesake:
+                if is_dependent or not self.has_same_named_file:
                     yield SharedUser(place, True, is_known or _makes_sessions(binary))
             # Searching a binary's strings is slow, so do it only in packages built on ONNX Runtime.
             elif is_known or (is_dependent and _names_c_library(binary)):

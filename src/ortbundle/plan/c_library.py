@@ -10,7 +10,7 @@ from ortbundle.catalog import nvidia
 from ortbundle.diagnostics.findings import Finding, diagnose
 from ortbundle.native.binary import read
 from ortbundle.plan.c_api import CApi, CarriedCopy, SharedUser
-from ortbundle.plan.cudart import check_c_api_user, find_cudart_to_name
+from ortbundle.plan.cudart import check_c_api_user, find_cudart_variable_value
 from ortbundle.plan.model import Plan, PlannedFile, Role
 from ortbundle.plan.vendoring import plan_file
 
@@ -54,7 +54,7 @@ def add_shared_library(plan: Plan, c_api: CApi) -> Plan:
 
     # The first library of a name serves the whole process. So where there is another, in a GPU
     # pack or in a package, this one waits for the import of a package that uses it.
-    has_rival = plan.role is not Role.WHOLE_APP or c_api.has_namesake
+    has_rival = plan.role is not Role.WHOLE_APP or c_api.has_same_named_file
     waits = has_rival and any(u.makes_sessions and u.package != AT_START for u in linked)
     if linked and not waits:
         plan = replace(plan, load_at_start=(*plan.load_at_start, place))
@@ -77,7 +77,7 @@ def _add_user(plan: Plan, row: CApiUser, provider: Path | None, c_api: CApi) -> 
     """`provider` is the CUDA provider for the package's sessions, which our patches do not see."""
     if provider:
         plan = _activate_before(plan, row.package)
-        row = row._replace(cudart=find_cudart_to_name(read(provider)))
+        row = row._replace(cudart=find_cudart_variable_value(read(provider)))
         if c_api.runs_our_code:
             user = "a library of the app" if row.package == AT_START else row.package
             findings = check_c_api_user(read(provider), user, is_shared=row.is_shared)

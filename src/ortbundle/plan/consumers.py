@@ -79,7 +79,7 @@ class Consumers:
         self.users = list(filter(None, map(self._find_user, rows.values())))
 
     @property
-    def leaders(self) -> list[CudaUser]:
+    def independent_users(self) -> list[CudaUser]:
         """The users that get CUDA whether or not ONNX Runtime has a provider for it."""
         return [user for user in self.users if not user.row.needs_provider]
 

@@ -57,7 +57,7 @@ def plan_without_provider(
 
     It is not `required` where ONNX Runtime has another provider for the GPU.
     """
-    users, vendoring = app.leaders, Vendoring(None, app)
+    users, vendoring = app.independent_users, Vendoring(None, app)
     titles, majors = [user.row.title for user in users], _list_majors(app, None)
     missing = _install_missing_wheels(app, None)
     if required and missing.install and len(set(majors.values())) == 1:
@@ -83,7 +83,9 @@ def _list_majors(app: Consumers, provider: Closure | None) -> dict[str, int]:
         majors[str(wheel or "ONNX Runtime")] = provider.stack.cuda
     elif wheel:
         majors[str(wheel)] = ort.cuda_on_pypi(wheel.version)
-    majors |= {user.row.title: user.stack.cuda for user in (app.users if majors else app.leaders)}
+    majors |= {
+        user.row.title: user.stack.cuda for user in (app.users if majors else app.independent_users)
+    }
     return {name: cuda for name, cuda in majors.items() if cuda}
 
 
@@ -102,7 +104,7 @@ def _install_missing_wheels(app: Consumers, provider: Closure | None) -> Remedy:
     shipped = {source.name.lower() for _, source in app.find_private_copies()}
     needs = [
         ([r.name for r in user.requests if r.name.lower() not in shipped], user.stack)
-        for user in (app.users if environment.has_cuda else app.leaders)
+        for user in (app.users if environment.has_cuda else app.independent_users)
     ]
     if provider:
         needs.append(([lib.name for lib in provider.libraries if lib.is_lacking], provider.stack))

@@ -38,7 +38,7 @@ def _read_front_end(provider: Binary) -> FrontEnd | None:
     return FrontEnd(own, other, has_string(provider, VARIABLE)) if is_open else None
 
 
-def find_cudart_to_name(provider: Binary) -> str:
+def find_cudart_variable_value(provider: Binary) -> str:
     """Return the value of `VARIABLE` that keeps this provider from another cudart, if any."""
     front_end = _read_front_end(provider)
     return front_end.own if front_end and front_end.takes_variable else ""

@@ -82,13 +82,13 @@ def _plan_cuda(
     # With no user of a GPU at all, the author has to say that the CPU is meant.
     # An app with only a carried copy gets a warning instead, as no wheel that we know would help.
     only_carried = plan.role is Role.WHOLE_APP and environment.runtime is None and app.c_api.copies
-    has_reason = has_other_provider or app.leaders or only_carried
+    has_reason = has_other_provider or app.independent_users or only_carried
     if settings.cuda and (environment.has_cuda or not has_reason):
         app.add_roots()
         return plan_provider(plan, app, layout, wanted)
-    if plan.role is Role.WHOLE_APP or not app.leaders:
+    if plan.role is Role.WHOLE_APP or not app.independent_users:
         _require_runtime(app.c_api)
-    if app.leaders:
+    if app.independent_users:
         app.add_roots()
         return plan_without_provider(plan, app, layout, wanted, required=not has_other_provider)
     if plan.role is Role.WHOLE_APP:

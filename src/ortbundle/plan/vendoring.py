@@ -24,7 +24,7 @@ class Vendoring:
         """`closure` is that of the CUDA provider. Without one, only the app's own needs count."""
         self._app, self._environment, self._sources = app, app.environment, app.environment.sources
         self._providers = closure.roots[:1] if closure else ()
-        self._cuda = (closure or app.leaders[0]).stack.cuda
+        self._cuda = (closure or app.independent_users[0]).stack.cuda
         #: By name in lower case, as a process has one library of each name.
         self.files: dict[str, PlannedFile] = {}
         self.edges: dict[str, list[Edge]] = defaultdict(list)

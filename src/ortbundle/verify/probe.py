@@ -26,7 +26,7 @@ from ortbundle.verify.child import ProbeResult, run_probe
 OWN_MODEL = Path(__file__).with_name("conv_matmul.onnx")
 #: For a bundle that was built without cuDNN.
 OWN_MODEL_WITHOUT_CONV = OWN_MODEL.with_name("matmul.onnx")
-_REBUILD = "build the bundle again in a clean environment; 'ortbundle doctor' checks one"
+_REBUILD = "build again; for a frozen app, use a clean environment that 'ortbundle doctor' passes"
 
 
 @dataclass(frozen=True)

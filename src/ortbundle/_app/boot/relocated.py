@@ -26,12 +26,12 @@ def apply_patches(python_home: str, watcher: ImportWatcher) -> None:
     if os.pathsep in python_home:
         sys.base_prefix = sys.base_exec_prefix = python_home
     if host.OS == "windows":
-        watcher.before("tkinter", _forget_other_tcl)
+        watcher.before("tkinter", _unset_tcl_variables)
     else:
         watcher.after("ssl", _trust_system_certificates)
 
 
-def _forget_other_tcl() -> None:
+def _unset_tcl_variables() -> None:
     """Some installers set these for the whole machine. Python then does not name its own Tcl."""
     for name in ("TCL_LIBRARY", "TK_LIBRARY"):
         os.environ.pop(name, None)

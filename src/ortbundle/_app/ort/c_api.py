@@ -58,7 +58,7 @@ def importing(package: str, *bundles: Libraries) -> Iterator[None]:
     is_whole = not bundle.check(file for file in bundle.manifest.files if file.path == row.library)
     has_choice = row.is_shared and len(bundles) > 1 and package != "onnxruntime"
     if row.cudart:
-        _name_cudart(row.cudart)
+        _set_cudart_variable(row.cudart)
     if package in bundle.manifest.activate_before:
         bundle.load()
     with (
@@ -74,7 +74,7 @@ def importing(package: str, *bundles: Libraries) -> Iterator[None]:
 
 
 @functools.cache
-def _name_cudart(name: str) -> None:
+def _set_cudart_variable(name: str) -> None:
     """Set the variable in C's environment only, as another program may be for another CUDA."""
     os.putenv(cudart.VARIABLE, name)
     if not getattr(sys, "frozen", False):

@@ -24,7 +24,7 @@ def describe_product(project: Project | None, settings: Settings) -> Product:
         credits = project.credits._asdict()
         product = Product(project.name, str(project.version), project.description, **credits)
     product = product._replace(display_name=settings.display_name, app_id=settings.app_id)
-    return Product(*map(to_one_line, product))._replace(icon=_name_icon(settings.icon))
+    return Product(*map(to_one_line, product))._replace(icon=_get_icon_path(settings.icon))
 
 
 def to_one_line(text: str) -> str:
@@ -41,7 +41,7 @@ def _read_stated_product(pyproject: str) -> Product:
     return Product(**stated, **Credits.from_table(table)._asdict())
 
 
-def _name_icon(source: str) -> str:
+def _get_icon_path(source: str) -> str:
     """Return the icon's place in the contents folder, or nothing if none ships."""
     suffix = Path(source).suffix.lower()
     # PyInstaller can also take the icon of another program, which must not ship for that.

@@ -183,7 +183,7 @@ def _hardlink_file(source: Path, target: Path) -> None:
     except OSError as error:
         raise BadInput(
             f"cannot link {source} into the output: {error.strerror}; "
-            "leave out --hardlink, or write to the environment's drive"
+            "leave out --hardlink, or write to that file's drive"
         ) from error
 
 

@@ -35,7 +35,7 @@ def find_builds(source: Path, target: Target, extras: Collection[str]) -> Builds
     edges, chosen = get_table(own, "optional-dependencies"), Extras(source).choose([*extras])
     is_required = any(has_two_builds(entry.name) for entry in list_project_requirements(source))
 
-    for rivals in _list_rival_extras(document, project):
+    for rivals in _list_conflicting_extras(document, project):
         uses_gpu = {name: _uses_gpu(_list_tables(edges, name), target) for name in rivals}
         named = [name for name in rivals if name in chosen]
         cpu = [name for name in rivals if uses_gpu[name] is False]
@@ -52,7 +52,7 @@ def has_two_builds(name: str) -> bool:
     return row is not None and row.differs
 
 
-def _list_rival_extras(lock: Table, project: str) -> Iterator[list[str]]:
+def _list_conflicting_extras(lock: Table, project: str) -> Iterator[list[str]]:
     for items in get_list(lock, "conflicts"):
         own = (item for item in _list_tables({"": items}, "") if item.get("package") == project)
         yield [str(item["extra"]) for item in own if "extra" in item]

@@ -36,7 +36,7 @@ def find_requirements(
     providing = _index_modules(installed)
     needed: set[Wheel] = set()
     unknown = set()
-    for name in _list_foreign_imports(script):
+    for name in _list_third_party_imports(script):
         owners = _find_owners(name, providing) or _find_editable(name, installed)
         needed.update(owners)
         if not owners:
@@ -63,7 +63,7 @@ def find_requirements(
     )
 
 
-def _list_foreign_imports(script: Path) -> set[str]:
+def _list_third_party_imports(script: Path) -> set[str]:
     """Return what a script and its own modules import, other than the standard library."""
     folder, queue, foreign = script.parent, [script], set()
     own: dict[str, bool] = {}

@@ -85,7 +85,9 @@ class PyInstallerLayout(CollectedLayout):
         # Loaded through a link at the top, cuDNN would look for its parts in the wrong folder.
         unwanted = {file.name for file in plan.files}
         # GenAI's libraries would too. Such a link also hides the copy in a GPU pack.
-        unwanted |= {item.name for item in self._collected if consumers.looks_beside(item.name)}
+        unwanted |= {
+            item.name for item in self._collected if consumers.searches_own_folder(item.name)
+        }
         targets = {
             item: posixpath.normpath((Path(item.path).parent / item.source).as_posix())
             for item in self._collected

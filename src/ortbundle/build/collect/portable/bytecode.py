@@ -88,7 +88,7 @@ class Bytecode:
             filesystem.replace(folder / "errors.tmp", folder / _ERRORS)
         errors = json.loads((folder / _ERRORS).read_bytes())
         numbered = ((number, place) for number, place in enumerate(sources) if place not in errors)
-        return Compiled({self._name_pyc(p): folder / f"{n}.pyc" for n, p in numbered}, errors)
+        return Compiled({self._get_pyc_path(p): folder / f"{n}.pyc" for n, p in numbered}, errors)
 
     def _run_compiler(self, request: Sequence[object], folder: Path) -> bytes:
         env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
@@ -107,7 +107,7 @@ class Bytecode:
             raise Fault(diagnose("build-failed", message, "correct the cause above", lines))
         return result.stdout
 
-    def _name_pyc(self, place: str) -> str:
+    def _get_pyc_path(self, place: str) -> str:
         folder, name = posixpath.split(place)
         return posixpath.join(folder, "__pycache__", f"{name.removesuffix('.py')}.{self._tag}.pyc")
 

@@ -20,7 +20,7 @@ def find_lacking_libraries(code: Sequence[FileGroup], data: FileGroup, target_os
     for group in code:
         for module, names in _iter_wanted(group, target_os):
             own = [posixpath.basename(path) for path in group.files if NATIVE.fullmatch(path)]
-            if not any(has_library([*own, *added], n) or _is_the_desktops(n) for n in names):
+            if not any(has_library([*own, *added], n) or _comes_with_the_desktop(n) for n in names):
                 lacking.setdefault(tuple(names), set()).add(module)
     return lacking
 
@@ -42,5 +42,5 @@ def _iter_wanted(group: FileGroup, target_os: str) -> Iterator[tuple[str, list[s
                 yield module, names
 
 
-def _is_the_desktops(name: str) -> bool:
+def _comes_with_the_desktop(name: str) -> bool:
     return any(map(app_libraries.comes_with_the_desktop, (name, f"lib{name}.so", f"{name}.dll")))

@@ -62,7 +62,7 @@ class Makensis(NamedTuple):
             raise BadInput(
                 f"{self.program} ended with status {process.returncode}: "
                 f"{' '.join(''.join(last).split())}; check that the disk has room, and that NSIS "
-                "is whole"
+                "is fully installed"
             )
 
 
@@ -70,7 +70,7 @@ def find_makensis(progress: Callable[[str], None]) -> Makensis:
     for program in filter(None, _iter_installed()):
         if found := _open(program):
             return found
-    missing, command = f"{_NEEDED}, which is not on PATH", _name_install_command()
+    missing, command = f"{_NEEDED}, which is not on PATH", _get_install_command()
     if (host.OS, host.get_machine()) != ("linux", "x86_64"):
         raise BadInput(f"{missing}; install it with: {command}")
     try:
@@ -135,7 +135,7 @@ def _make_environment() -> dict[str, str]:
     return os.environ | {"LC_ALL": "C.UTF-8"}
 
 
-def _name_install_command() -> str:
+def _get_install_command() -> str:
     if host.OS == "windows":
         return "winget install NSIS.NSIS"
     return "apt install nsis (on Fedora: dnf install mingw32-nsis)"

@@ -79,7 +79,7 @@ class Script:
         lines += [f"F {path}" for path in files if not path.lower().endswith(".exe")]
         # A folder comes after those in it, so that it is empty by then.
         lines += [f"D {path}" for path in reversed(_list_paths(self._entries, "folder"))]
-        lines += [f"S {self._name_shortcut(program)}" for program in self._windowed]
+        lines += [f"S {self._get_shortcut_name(program)}" for program in self._windowed]
         return "".join(f"{line}\r\n" for line in lines).encode("utf-16-le")
 
     def _list_defines(self, has_icon: bool) -> dict[str, object]:
@@ -117,12 +117,12 @@ class Script:
             yield f"VIAddVersionKey {key} {_quote(text, dollars=1)}"
 
     def _format_shortcut(self, program: Program) -> str:
-        link = _quote(self._name_shortcut(program), prefix="$SMPROGRAMS\\")
+        link = _quote(self._get_shortcut_name(program), prefix="$SMPROGRAMS\\")
         target = _quote(f"{program.name}.exe", prefix="$INSTDIR\\")
         comment = _quote(self._payload.product.description[:_LONGEST_COMMENT])
         return f'  CreateShortcut {link} {target} "" "" 0 SW_SHOWNORMAL "" {comment}'
 
-    def _name_shortcut(self, program: Program) -> str:
+    def _get_shortcut_name(self, program: Program) -> str:
         product = self._payload.product
         name = " ".join(re.sub(r'[\\/:*?"<>|]', " ", product.display_name[:_LONGEST_NAME]).split())
         if not name or not windows.is_valid_name(f"{name}.lnk"):
