@@ -1,5 +1,6 @@
 """A project's dependencies, with and without a lock file."""
 
+import os
 import sys
 
 import pytest
@@ -158,21 +159,57 @@ def test_the_lock_of_an_unrelated_project_above_does_not_count(app):
     assert app.installed() == {"one": "1"}
 
 
-def test_dynamic_dependencies_are_read_anew_each_time(app):
-    app.publish("one")
-    app.publish("two")
-    project = "[project]\nname = 'app'\nversion = '1'\ndynamic = ['dependencies']\n"
-    app.write("pyproject.toml", project + BUILD_SYSTEM)
+def write_dynamic_project(app, name, folder="."):
+    """Its back end reads its one dependency from `needs.txt`."""
+    project = f"[project]\nname = '{name}'\nversion = '1'\ndynamic = ['dependencies']\n"
+    app.write(f"{folder}/pyproject.toml", project + BUILD_SYSTEM)
     app.write(
-        "backend.py",
+        f"{folder}/backend.py",
         "import pathlib\n"
         "def prepare_metadata_for_build_wheel(folder, config_settings=None):\n"
-        "    (info := pathlib.Path(folder, 'app-1.dist-info')).mkdir()\n"
-        "    head = 'Metadata-Version: 2.1\\nName: app\\nVersion: 1\\nRequires-Dist: '\n"
+        f"    (info := pathlib.Path(folder, '{name}-1.dist-info')).mkdir()\n"
+        f"    head = 'Metadata-Version: 2.1\\nName: {name}\\nVersion: 1\\nRequires-Dist: '\n"
         "    (info / 'METADATA').write_text(head + open('needs.txt').read())\n"
         "    return info.name\n"
         "prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel\n",
     )
+
+
+def test_dynamic_dependencies_of_a_local_dependency_are_read_anew_each_time(app):
+    app.publish("one")
+    app.publish("two")
+    write_dynamic_project(app, "library", "library")
+    app.project(["library"], "[tool.uv.sources]\nlibrary = { path = 'library' }")
+    for name in ("one", "two"):
+        app.write("library/needs.txt", name)
+        assert app.installed() == {name: "1"}
+    app.uv("lock")
+    assert app.installed() == {"two": "1"}
+    app.write("library/needs.txt", "one")
+    assert "uv.lock is out of date" in app.refusal()
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_local_wheel_that_is_replaced_is_noticed_though_its_size_and_time_stay(app, locked):
+    app.publish("one", files={"one.py": "old"})
+    (wheel,) = app.index.iterdir()
+    app.project(["one"], f"[tool.uv.sources]\none = {{ path = '{wheel}' }}" if locked else "")
+    if locked:
+        app.uv("lock")
+    app.resolve()
+    before = wheel.stat()
+    app.publish("one", files={"one.py": "new"})
+    os.utime(wheel, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if locked:
+        assert "Hash mismatch" in app.refusal()
+    else:
+        assert read_shipped(app.resolve())["site", "one.py"] == b"new"
+
+
+def test_dynamic_dependencies_are_read_anew_each_time(app):
+    app.publish("one")
+    app.publish("two")
+    write_dynamic_project(app, "app")
     for name in ("one", "two"):
         app.write("needs.txt", name)
         before = read_tree(app.root)

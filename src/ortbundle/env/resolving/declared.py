@@ -45,8 +45,8 @@ class Declared:
     constraints: tuple[str, ...] = ()
     #: The hashes that a requirements file allows, by package.
     hashes: dict[str, set[str]] = field(default_factory=dict)
-    #: The name of a project whose build back end computes its dependencies.
-    dynamic_name: str = ""
+    #: The projects on this machine whose build back ends compute their dependencies.
+    dynamic_names: frozenset[str] = frozenset()
     #: The chosen extras of a project. `listed` has their requirements too.
     extras: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -128,6 +128,13 @@ def list_project_requirements(pyproject: Path) -> list[Requirement]:
     return _parse_lines(read_requirement_lines(files))
 
 
+def has_dynamic_dependencies(pyproject: Path) -> bool:
+    """A project with only a `setup.py` counts too."""
+    project = get_table(read_toml(pyproject) if pyproject.is_file() else {}, "project")
+    dynamic = get_list(project, "dynamic")
+    return not project or "dependencies" in dynamic or "optional-dependencies" in dynamic
+
+
 def _list_setuptools_files(pyproject: Path) -> list[Path]:
     table = get_table(read_toml(pyproject), "tool", "setuptools", "dynamic", "dependencies")
     return [pyproject.parent / str(name) for name in get_list(table, "file")]
@@ -164,6 +171,7 @@ def _read_project(pyproject: Path, scratch: Path, chosen: Sequence[str]) -> Decl
     # Asking setuptools for the content of these files would cost seconds at every build.
     if files and all(map(Path.is_file, files)) and not _has_uv_sources(pyproject.parent):
         for_uv = write_lines(scratch / "dynamic.txt", read_requirement_lines(files))
+    is_computed = is_dynamic or (names and extras.is_dynamic)
     return Declared(
         source=pyproject,
         title="the dependencies of pyproject.toml",
@@ -172,9 +180,7 @@ def _read_project(pyproject: Path, scratch: Path, chosen: Sequence[str]) -> Decl
         listed=[*list_project_requirements(pyproject), *extras.list_requirements(names)],
         extras=names,
         lock=find_lock(pyproject.parent),
-        dynamic_name=str(project.get("name", ""))
-        if is_dynamic or (names and extras.is_dynamic)
-        else "",
+        dynamic_names=frozenset([str(project.get("name", ""))] if is_computed else []),
     )
 
 

@@ -113,7 +113,7 @@ def _can_uv_check(header: Table, lock: Path, declared: Declared) -> bool:
     else:
         stated = read_inline_metadata(declared.source) or {}
     allowed = parse_requires_python(header, lock) & parse_requires_python(stated, declared.source)
-    return allowed.contains(format_version(sys.version_info[:3])) and not declared.dynamic_name
+    return allowed.contains(format_version(sys.version_info[:3])) and not declared.dynamic_names
 
 
 def _list_for_cuda_extras(lock: Table) -> set[str]:

@@ -27,6 +27,7 @@ from ortbundle.env.resolving.declared import (
     BUILD_TOOLS,
     Declared,
     expand_cuda_extras,
+    has_dynamic_dependencies,
     list_project_requirements,
     read_declared,
 )
@@ -114,6 +115,10 @@ class _Run:
         extras = expand_cuda_extras(self.declared.listed, self.target)
         solver = Solver(self.declared, self.scratch, extras)
         packages = self._list_packages(solver)
+        # Which local projects there are shows only now. uv took what they need from its cache.
+        while (names := self._list_dynamic_names(packages)) != self.declared.dynamic_names:
+            self.declared = replace(self.declared, dynamic_names=names)
+            packages = self._list_packages(solver := replace(solver, declared=self.declared))
         listed = [*self.declared.listed]
         for folder in filter(None, (package.folder for package in packages)):
             listed += list_project_requirements(folder / "pyproject.toml")
@@ -148,6 +153,11 @@ class _Run:
             self.solution = solver.solve(self.target)
             return self.solution.packages
         return read_lock(lock, solver, self.target)
+
+    def _list_dynamic_names(self, packages: list[Package]) -> frozenset[str]:
+        files = {p.name: p.folder / "pyproject.toml" for p in packages if p.folder}
+        names = (name for name, file in files.items() if has_dynamic_dependencies(file))
+        return self.declared.dynamic_names.union(names)
 
     def _add_packages(
         self, packages: list[Package], solver: Solver, added: list[str]
@@ -246,13 +256,13 @@ class _Run:
 
 
 def _identify_file(package: Package) -> object:
-    """A folder of wheels may give no hashes, and one of its files may be built again."""
+    """A file on this machine may be replaced, whatever hash a lock has for it."""
     file = package.file
     address = urlsplit(get_address(file))
-    if address.scheme == "file" and not file.get("hashes"):
+    if address.scheme == "file":
         with suppress(OSError):
             status = os.stat(url2pathname(address.path))
-            return file, status.st_size, status.st_mtime_ns
+            return file, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return file
 
 

@@ -128,10 +128,9 @@ class Solver:
         files.append(write_lines(scratch / "more.txt", self.requirements))
         files += ["--constraints", write_lines(scratch / "constraints.txt", constraints)]
         files += ["--excludes", write_lines(scratch / "excludes.txt", BUILD_TOOLS)]
-        if declared.dynamic_name:
-            # uv does not notice a change to a file that the dependencies are read from. This option
-            # implies `--refresh-package`, which uv refuses when it is offline.
-            options += (f"--upgrade-package={declared.dynamic_name}",)
+        # uv does not notice a change to a file that the dependencies are read from. This option
+        # implies `--refresh-package`, which uv refuses when it is offline.
+        options += tuple(f"--upgrade-package={n}" for n in sorted(declared.dynamic_names) if n)
         command = ("pip", "compile", *files, "--python", sys.executable, *options)
         return run_on_metadata(*command, output=scratch / output_name, declared=declared)
 
