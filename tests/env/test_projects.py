@@ -75,10 +75,10 @@ def test_files_that_were_saved_on_windows_give_the_same_result(app, kind):
     app.publish("one")
     app.project(["one"])
     lock(app, kind)
-    key = app.resolve().key
+    files = app.resolve().list_files()
     for path in app.root.iterdir():
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert app.resolve().key == key
+    assert app.resolve().list_files() == files
 
 
 def test_a_lock_for_other_systems_or_pythons_is_refused(app):

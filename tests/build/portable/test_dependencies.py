@@ -43,10 +43,8 @@ def test_the_provider_decides_which_wheels_are_added(app, release, cuda, locked)
     assert "have been added" in notes and "nvidia-cublas" in notes and "cudnn" not in notes
 
     again = app.resolve(using=install_dependencies)
-    assert not app.has_installed and (again.key, again.findings) == (
-        resolved.key,
-        resolved.findings,
-    )
+    assert not app.has_installed and again.findings == resolved.findings
+    assert again.list_files() == resolved.list_files()
     assert sum(path.is_dir() for path in (app.work / "dependencies").iterdir()) == 1
 
 

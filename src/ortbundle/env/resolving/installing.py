@@ -1,7 +1,6 @@
 """Install chosen wheels with uv, and remove all that depends on this machine or on chance."""
 
 import csv
-import hashlib
 import io
 import os
 import posixpath
@@ -68,21 +67,20 @@ class Installation:
 
         files = {wheel: list(_list_shipped(wheel, folders)) for wheel in wheels}
         owners, lost = self._settle_overlaps(files)
-        site = Site(prefix, folders, [], "", _describe_overlaps(lost))
+        site = Site(prefix, folders, [], _describe_overlaps(lost))
         for package in packages:
             won = [f for (w, _), files in lost.items() if w.name == package.name for f in files]
             if won:
                 self._install_again(package, set(won), site)
 
-        sizes, digest = {}, hashlib.sha256()
         for wheel in wheels:
             files[wheel] = [_normalise(file, site) for file in files[wheel]]
         for wheel in wheels:
-            digest.update(self._rewrite_record(wheel, files[wheel], site))
-        for scheme, place in owners:
-            sizes[scheme, place] = os.stat(f"{prefix}/{folders[scheme]}/{place}").st_size
-        entries = [Entry(*key, owners[key].info.name, sizes[key]) for key in sorted(owners)]
-        return replace(site, entries=entries, digest=digest.hexdigest())
+            self._rewrite_record(wheel, files[wheel], site)
+        for (scheme, place), wheel in sorted(owners.items(), key=lambda item: item[0]):
+            size = os.stat(f"{prefix}/{folders[scheme]}/{place}").st_size
+            site.entries.append(Entry(scheme, place, wheel.info.name, size))
+        return site
 
     def _run_uv(self, packages: Sequence[Package], prefix: Path) -> dict[str, str]:
         """Install, and return the folder of each scheme. uv lays them out for this machine."""
@@ -140,7 +138,7 @@ class Installation:
             (alone / path).rename(site.prefix / path)
         shutil.rmtree(alone)
 
-    def _rewrite_record(self, wheel: Wheel, files: list[_File], site: Site) -> bytes:
+    def _rewrite_record(self, wheel: Wheel, files: list[_File], site: Site) -> None:
         """List only what ships, by the paths that it would have in a Python of the target."""
         rows = []
         for scheme, place, digest in files:
@@ -150,8 +148,7 @@ class Installation:
             rows.append((path, "", "") if is_record else (path, digest, str(size)))
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(sorted(rows))
-        _replace_content(wheel.info / "RECORD", content := text.getvalue().encode("utf-8"))
-        return content
+        _replace_content(wheel.info / "RECORD", text.getvalue().encode("utf-8"))
 
 
 def _is_pure(wheel: Wheel) -> bool:

@@ -55,8 +55,6 @@ class Resolved:
     #: The folders of workspace members and path dependencies. Only what they need is installed.
     local_projects: tuple[Path, ...]
     findings: tuple[Finding, ...]
-    #: Changes whenever an installed file does.
-    key: str
     _site: Site = field(repr=False)
 
     def list_files(self) -> list[InstalledFile]:
@@ -144,9 +142,8 @@ class _Run:
             *selection.findings,
             *self._report(first, selection, site),
         )
-        key = _hash(site.prefix.name, site.digest)
         environment = self._make_environment(selection, site)
-        return Resolved(environment, selection.local_projects, notes, key, site)
+        return Resolved(environment, selection.local_projects, notes, site)
 
     def _list_packages(self, solver: Solver) -> list[Package]:
         if (lock := self.declared.lock) is None:

@@ -38,8 +38,6 @@ class Site:
     #: The folder of each scheme, from `prefix`.
     folders: dict[str, str]
     entries: list[Entry]
-    #: A hash of all the files' hashes.
-    digest: str
     #: A line for each pair of wheels that have different files at one place.
     overlaps: list[str]
 

@@ -32,7 +32,7 @@ def make_scripts(groups: Sequence[FileGroup], places: Places) -> dict[str, bytes
     if places.os == "windows":
         return {}
     files = {group.get_place(path): file for group in groups for path, file in group.files.items()}
-    codes = {}
+    codes: dict[str, bytes] = {}
     for place, file in files.items():
         if place.endswith(".dist-info/entry_points.txt") and _lies_in(place, places.site, depth=2):
             codes.update(_iter_entry_points(file.parent))
