@@ -51,7 +51,7 @@ class _File(NamedTuple):
 @dataclass(frozen=True)
 class Installation:
     target: Target
-    #: The folder whose uv settings apply, and more of them.
+    #: The folder whose uv settings apply, and the variables that add to them.
     folder: Path
     variables: Mapping[str, str]
     scratch: Path
@@ -66,7 +66,7 @@ class Installation:
             raise CompiledHere(*compiled)
 
         files = {wheel: list(_list_shipped(wheel, folders)) for wheel in wheels}
-        owners, lost = self._settle_overlaps(files)
+        owners, lost = self._resolve_overlaps(files)
         site = Site(prefix, folders, [], _describe_overlaps(lost))
         for package in packages:
             won = [f for (w, _), files in lost.items() if w.name == package.name for f in files]
@@ -107,7 +107,7 @@ class Installation:
         )
         return folders
 
-    def _settle_overlaps(
+    def _resolve_overlaps(
         self, files: dict[Wheel, list[_File]]
     ) -> tuple[dict[tuple[Scheme, str], Wheel], dict[tuple[Wheel, Wheel], list[_File]]]:
         """Return each place's wheel, and the differing files of each winner over each loser.

@@ -45,7 +45,7 @@ FindMissing = Callable[[Environment], Sequence[str]]
 
 #: What an added wheel needs shows only once it is there.
 _MAX_ROUNDS = 4
-_COMPILED = "its source is not pure Python, and what this machine compiles does not ship"
+_COMPILED = "it has compiled code, so it cannot be built from source for a portable app"
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _Run:
         selection = first = self._select(packages)
         added: list[str] = []
         for _ in range(_MAX_ROUNDS):
-            missing = self._recall_missing(selection, find_missing) if find_missing else []
+            missing = self._find_missing_cached(selection, find_missing) if find_missing else []
             if not (new := [text for text in missing if text not in added]):
                 break
             added += new
@@ -172,10 +172,10 @@ class _Run:
         cuda, is_named = self.settings.cuda, self.glibc_is_named
         return select(packages, self.declared, self.target, cuda=cuda, glibc_is_named=is_named)
 
-    def _recall_missing(self, selection: Selection, find_missing: FindMissing) -> list[str]:
+    def _find_missing_cached(self, selection: Selection, find_missing: FindMissing) -> list[str]:
         """Remember the answer, since finding it takes a site of its own and a plan."""
         settings = self.settings
-        file = self.store / f"{_hash(self._name_site(selection), settings.to_json())}.json"
+        file = self.store / f"{_hash(self._get_site_name(selection), settings.to_json())}.json"
         self.used.add(file.name)
         # The files that these two settings name may have changed.
         if not (settings.from_ or settings.roots):
@@ -186,19 +186,19 @@ class _Run:
         file.write_text(json.dumps(missing), "utf-8")
         return missing
 
-    def _name_site(self, selection: Selection) -> str:
+    def _get_site_name(self, selection: Selection) -> str:
         files = [(package.name, _identify_file(package)) for package in selection.packages]
         preferred = sorted({entry.name for entry in self.declared.listed})
         return _hash(__version__, selection.target, files, preferred)
 
     def _install(self, selection: Selection, *, keep: bool = True) -> Site:
-        prefix = self.store / self._name_site(selection)
+        prefix = self.store / self._get_site_name(selection)
         if keep:
             self.used.add(prefix.name)
         if site := Site.open(prefix):
             return site
         declared, target = self.declared, selection.target
-        # Without a lock, the solver has avoided these.
+        # Without a lock file, the solver has already avoided releases that must be compiled.
         solver, locked = Solver(declared, self.scratch), selection.packages if declared.lock else ()
         if compiled := [str(package) for package in locked if solver.is_compiled(package, target)]:
             raise Fault(report_no_wheel(compiled, [_COMPILED], declared, target))
@@ -239,15 +239,15 @@ class _Run:
         if tools := sorted(
             {entry.name for entry in self.declared.listed}.intersection(BUILD_TOOLS)
         ):
-            notes.append((f"{' and '.join(tools)} will not ship, being only for the build", ()))
+            notes.append((f"{' and '.join(tools)} will not ship, as only the build needs that", ()))
         listed = {package.name for package in first.packages}
         if added := [f"{p.name}=={p.version}" for p in last.packages if p.name not in listed]:
-            advice = f"to keep to these releases, add them to {self.declared.title}"
+            advice = f"to pin these releases, add them to {self.declared.title}"
             message = "NVIDIA's wheels that the app needs were not listed, and have been added"
             notes.append((message, (" ".join(added), advice)))
         if site.overlaps:
-            message = "some packages have different files at the same place"
-            advice = "a direct dependency wins, and otherwise the larger package"
+            message = "some packages install different files under the same path"
+            advice = "the file of a direct dependency ships, or else that of the larger package"
             notes.append((message, (*first_few(site.overlaps), advice)))
         return [diagnose("dependencies-adjusted", text, details=lines) for text, lines in notes]
 

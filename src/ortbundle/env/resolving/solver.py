@@ -110,7 +110,7 @@ class Solver:
         options += ["--overrides", str(write_lines(self.scratch / "pin.txt", [pin]))]
         options += ["--excludes", str(write_lines(self.scratch / "others.txt", others))]
         options += [f"--only-binary={package.name}"]
-        # This fails if it has no wheel at all. Then what the build gives is checked.
+        # uv fails if the release has no wheel at all. The wheel built from it is checked later.
         with suppress(InstallerFailed):
             listed = replace(self, requirements=[pin])._list_packages(target, *options)
             return any(each.name == package.name and each.has_compiled_wheels for each in listed)
