@@ -298,3 +298,12 @@ def test_a_windows_program_gets_its_icon_and_version(
         "ProductVersion": version,
     }
     assert translations.Var[0].entry == {b"Translation": "0x0409 0x04b0"}
+
+
+def test_address_in_an_installed_requirement_does_not_ship():
+    write(Path(), PACKAGE)
+    text = "Name: My.Tool\nVersion: 1.0\nRequires-Dist: private"
+    info = install({}) / "my_tool-1.0.dist-info"
+    write(info, {"METADATA": f"{text} @ git+https://TOKEN@127.0.0.1/private@v1\n"})
+    generate(source_of())
+    assert generated("METADATA").read_text() == f"{text}\n"
