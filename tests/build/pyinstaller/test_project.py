@@ -305,5 +305,5 @@ def test_address_in_an_installed_requirement_does_not_ship():
     text = "Name: My.Tool\nVersion: 1.0\nRequires-Dist: private"
     info = install({}) / "my_tool-1.0.dist-info"
     write(info, {"METADATA": f"{text} @ git+https://TOKEN@127.0.0.1/private@v1\n"})
-    generate(source_of())
+    generate()
     assert generated("METADATA").read_text() == f"{text}\n"
