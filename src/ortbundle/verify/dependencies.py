@@ -25,6 +25,7 @@ from ortbundle.plan.checks.app_binaries import check_app_binaries
 from ortbundle.plan.checks.dependencies import check_dependencies
 from ortbundle.plan.checks.portability import check_crash_without_driver
 from ortbundle.plan.layouts import PyInstallerLayout
+from ortbundle.verify.certain_imports import CertainImports
 from ortbundle.verify.dll_search import check_dll_search
 
 
@@ -196,11 +197,22 @@ def check_rest_of_app(
     }
     frozen = bundle.layout is PyInstallerLayout
     names = {name.lower() for name in known}
+    portable, imported = bundle.is_portable, set()
+    # Where the app can be started, the import check does this for real.
+    if portable and platform[0] == "windows" and not bundle.runs_here:
+        certain = CertainImports(bundle)
+        imported = certain.extensions
+        yield from certain.check()
     yield from check_app_binaries(
-        bundle.contents, binaries_to_check, names, frozen=frozen, portable=bundle.is_portable
+        bundle.contents,
+        binaries_to_check,
+        names,
+        frozen=frozen,
+        portable=portable,
+        imported=imported,
     )
-    if bundle.is_portable and platform[0] == "windows":
-        yield from check_dll_search(bundle, binaries_to_check, folders, names)
+    if portable and platform[0] == "windows":
+        yield from check_dll_search(bundle, binaries_to_check, folders, names, imported)
     if bundle.is_built:
         yield from msvc.check_copies(binaries)
 

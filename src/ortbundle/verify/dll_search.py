@@ -28,14 +28,21 @@ _MAX_LINES = 20
 
 
 def check_dll_search(
-    bundle: Bundle, binaries: Mapping[str, Binary], folders: Sequence[Path], known: Collection[str]
+    bundle: Bundle,
+    binaries: Mapping[str, Binary],
+    folders: Sequence[Path],
+    known: Collection[str],
+    imported: Collection[str],
 ) -> Iterator[Finding]:
     """Report what is in the bundle but is not found or does not fit, and all that Python lacks.
 
-    `binaries` and `known` are as for `check_app_binaries`, which reports the other absent DLLs.
+    The other arguments are as for `check_app_binaries`, which reports the other absent DLLs.
     """
     every, home = list(binaries.values()), bundle.contents / PYTHON_FOLDER
-    ranks = Links(bundle.contents, binaries).rank(frozen=True)
+    links = Links(bundle.contents, binaries)
+    ranks = links.rank(frozen=True, imported=imported)
+    at_start = links.rank(frozen=False, imported=imported).items()
+    certain = {binaries[path].path for path, rank in at_start if rank == "error"}
     severities = {binaries[path].path: rank for path, rank in ranks.items()}
     own = [b for b in every if b.path.is_relative_to(home) or b.path.parent == bundle.top]
     severities |= {binary.path: "error" for binary in own}
@@ -63,13 +70,18 @@ def check_dll_search(
         if library.status == "missing" and (copy := copies.get(library.name.lower())):
             names = join_first_few([bundle.name(user) for user in users], 2)
             unreachable[severity][library.name] = f"{bundle.name(copy)} is linked by {names}"
-        elif concerns_python:
+        elif concerns_python or (_is_only_copy(library, every) and certain.intersection(users)):
             yield from _report_failure(library, [by_path[user] for user in users], severity)
         elif library.defect:
             # It fails as installed too, so the app may never import it. PyQt6 has had such modules.
             severity = "warning" if severity == "error" else severity
             yield from _report_failure(library, [by_path[user] for user in users], severity)
     yield from (_report_unreachable(level, lines) for level, lines in unreachable.items() if lines)
+
+
+def _is_only_copy(library: Library, binaries: Iterable[Binary]) -> bool:
+    """Of several copies, the order of the imports may decide which one loads."""
+    return [b.path.name.lower() for b in binaries].count(library.name.lower()) == 1
 
 
 def _search_after_start(

@@ -37,17 +37,18 @@ def check_app_binaries(
     *,
     frozen: bool,
     portable: bool = False,
+    imported: Collection[str] = (),
 ) -> Iterator[Finding]:
     """`binaries` are the bundle's for one platform, by their paths from `contents`.
 
     `known` has the names, in lower case, that another check reports. A folder that is not
-    `frozen` holds whole packages, so nothing says that the app uses a binary, and none is an error.
+    `frozen` holds whole packages, so only the modules that are surely `imported` give errors.
     """
     portable_linux = portable and any(binary.os == "linux" for binary in binaries.values())
     links = Links(contents, binaries, portable_linux=portable_linux)
     missing: dict[Severity, dict[str, list[str]]] = {level: {} for level in SEVERITIES}
     from_desktop: set[str] = set()
-    for path, importance in links.rank(frozen=frozen).items():
+    for path, importance in links.rank(frozen=frozen, imported=imported).items():
         for name in links.absent[path]:
             if name.lower() in known or ort.is_own_file(name) or system.is_driver(name):
                 continue
@@ -99,7 +100,7 @@ class Links:
                 elif not (system.is_system(name) or _is_link(name, contents, binary.path.parent)):
                     self.absent[path].append(name)
 
-    def rank(self, *, frozen: bool) -> dict[str, Severity]:
+    def rank(self, *, frozen: bool, imported: Collection[str] = ()) -> dict[str, Severity]:
         """Return how bad it is if each binary does not load, the worst first.
 
         A library matters as much as the most important binary that leads to it.
@@ -109,6 +110,7 @@ class Links:
         optional = [path for path in paths if app_libraries.is_optional(path)]
         others = [path for path in paths if not app_libraries.is_optional(path)]
         essential = [path for path in others if frozen and _is_essential(path)]
+        essential += [path for path in paths if path in imported]
         if self._portable_linux:
             # What every window needs must not be lost among the needs of the rest of Qt.
             essential += filter(app_libraries.is_qt_platform, others)

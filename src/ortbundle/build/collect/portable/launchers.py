@@ -1,6 +1,7 @@
 """The programs at the top of a portable app, and the file that starts our runtime in its Python."""
 
 import posixpath
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -55,6 +56,14 @@ if __name__ == "__main__":
     _ortbundle.begin_program({name!a})
     _ortbundle.run_script({script!a})
 """
+_WITH_ERROR_BOX = """\
+try:
+{code}except Exception:
+    from ortbundle._app.boot.crash import show_error
+
+    show_error()
+    raise
+"""
 # Python reads the files in the order of their names, and ours must come before a wheel's.
 _PTH_NAME = "00-ortbundle.pth"
 _PTH = (
@@ -73,17 +82,19 @@ def make_launchers(
     """Return the launchers by their names. Without a `project`, the program is a script."""
     launchers = {}
     for program in programs:
-        code = _format_code(program, is_script=project is None).encode()
+        code = _format_code(program, is_script=project is None)
         interpreter = python.windowed_interpreter if program.windowed else python.interpreter
         path = f"{CONTENTS}/{interpreter}"
         if target.is_windows:
             # Pillow and the other tools for this are slow to import.
             from ortbundle.build.collect.portable.exe import make_exe
 
-            code = _WINDOWS_PART.encode() + code
-            content = make_exe(code, f"{path} {_OPTION}", program, project, icon, target.machine)
+            if program.windowed:
+                code = _WITH_ERROR_BOX.format(code=textwrap.indent(code, "    "))
+            main = (_WINDOWS_PART + code).encode()
+            content = make_exe(main, f"{path} {_OPTION}", program, project, icon, target.machine)
         else:
-            content = _SHELL_PART.format(interpreter=path, option=_OPTION).encode() + code
+            content = (_SHELL_PART.format(interpreter=path, option=_OPTION) + code).encode()
         launchers[_name_launcher(program, target)] = content
     return launchers
 
