@@ -10,7 +10,9 @@ pytestmark = pytest.mark.wheels
 SECRET = "private_token=abc"
 FILES = {
     "app.py": "from importlib.metadata import version; print(version('dependency'))",
-    "site/dependency-1.2.dist-info/METADATA": "Name: dependency\nVersion: 1.2\n",
+    "site/dependency-1.2.dist-info/METADATA": (
+        f"Name: dependency\nVersion: 1.2\nRequires-Dist: other @ https://127.0.0.1/o.whl?{SECRET}\n"
+    ),
     "site/dependency-1.2.dist-info/RECORD": "",
     "site/dependency-1.2.dist-info/direct_url.json": SECRET,
     "site/dependency-1.2.dist-info/uv_cache.json": SECRET,

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import hashlib
 import os
 import sysconfig
 from collections.abc import Callable, Iterable, Sequence
@@ -30,11 +31,13 @@ from ortbundle.build.collect.pyinstaller.writer import FrozenWriter
 from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.project.product import describe_product
 from ortbundle.build.reporter import Reporter
+from ortbundle.build.write import filesystem
 from ortbundle.build.write.staging import explaining_write_errors
 from ortbundle.build.write.workspace import ELSEWHERE, Workspace
 from ortbundle.catalog import ort
 from ortbundle.config.settings import Settings, find_pyproject
 from ortbundle.diagnostics.findings import BadInput, Finding, Findings, diagnose
+from ortbundle.env.contents import remove_addresses
 from ortbundle.env.environment import Environment
 from ortbundle.env.origins import OwnDistribution
 from ortbundle.env.source import normalise_name
@@ -188,6 +191,7 @@ class PyInstallerCollector(Collector):
 
     def before_output(self, output: PendingOutput) -> None:
         entries = [entry for entry in output.entries if not self._source.is_superseded(entry)]
+        entries = [_hide_addresses(entry, self._workspace.own / "metadata") for entry in entries]
         collected = {self._to_collected(entry): entry for entry in entries if entry[2] in _KINDS}
         public, notes = remove_private_files(list(collected), self._named, self._installed)
         self._report(*notes)
@@ -264,6 +268,19 @@ class PyInstallerCollector(Collector):
     def _report(self, *findings: Finding) -> None:
         """Report findings that concern the whole spec rather than one plan."""
         self._reporter.report(*Findings(self._waived, *findings))
+
+
+def _hide_addresses(entry: Entry, scratch: Path) -> Entry:
+    """Swap a METADATA file for a copy in `scratch`, if one of its requirements has an address."""
+    destination, source, kind = entry
+    if kind != "DATA" or not PurePath(destination).match("*.dist-info/METADATA"):
+        return entry
+    content = Path(source).read_bytes()
+    if (public := remove_addresses(content)) == content:
+        return entry
+    copy = scratch / hashlib.sha256(public).hexdigest()
+    filesystem.write(copy, public)
+    return destination, str(copy), kind
 
 
 def _list_installed_folders(environment: Environment, project: Path) -> set[Path]:
