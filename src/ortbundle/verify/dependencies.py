@@ -75,7 +75,7 @@ def report_missing_provider(bundle: Bundle) -> Finding:
         if providers.find_by_file(binary.path.name, "toolkit")
     ]
     message = "the bundle has no usable onnxruntime_providers_cuda, so the app would run on the CPU"
-    rebuild = "build it with ortbundle, from an environment that 'ortbundle doctor' passes"
+    rebuild = "build it with 'ortbundle build', which says what the app lacks for CUDA"
     fix = rebuild if bundle.is_built else RUN_VENDOR
     details = (*bundle.unreadable("providers_cuda"), *misplaced)
     return diagnose("no-cuda-provider", message, fix, details)

@@ -1,4 +1,4 @@
-"""Hold every binary of a portable Windows app to the order in which Windows searches for DLLs.
+"""Check that Windows' search order finds the DLLs of every binary in a portable app.
 
 For an extension module and all that it brings in, Windows takes a module that is already loaded,
 and else looks in the extension's folder, beside the interpreter, in the added folders and in

@@ -92,9 +92,9 @@ class Links:
         for path, binary in binaries.items():
             for name in _iter_linked_names(binary):
                 copies = by_name.get(_fold_case(name, binary), [])
-                if portable_linux and not _is_pythons(path):
+                if portable_linux and not _belongs_to_python(path):
                     # Only Python's own modules search its libraries, such as zstd and expat.
-                    copies = [copy for copy in copies if not _is_pythons(copy)]
+                    copies = [copy for copy in copies if not _belongs_to_python(copy)]
                 if copies:
                     self.present[path] += copies
                 elif not (system.is_system(name) or _is_link(name, contents, binary.path.parent)):
@@ -130,7 +130,7 @@ class Links:
         return dict(sorted(ranks.items(), key=lambda item: SEVERITIES.index(item[1])))
 
 
-def _is_pythons(path: str) -> bool:
+def _belongs_to_python(path: str) -> bool:
     return path.startswith(f"{PYTHON_FOLDER}/")
 
 
@@ -163,7 +163,7 @@ def _report_missing(severity: Severity, users: Mapping[str, list[str]], frozen: 
     fix = "install what is listed on the build machine, and build again so that it ships"
     if not frozen:
         # Only PyInstaller takes libraries from the build machine.
-        fix = "ship what is listed with the app, where the file that links it looks for it"
+        fix = "add each listed library to the app, in a folder where the loader finds it"
     elif command := _format_apt_command(users):
         fix += f"\n{command}"
     other = "if customers install it, or the app never uses it, add --waive system-library-needed"
@@ -177,7 +177,7 @@ def _report_left_to_customers(level: Severity, users: Mapping[str, list[str]]) -
     if command := _format_apt_command(users):
         fix += f"\n{command}\nthe .deb of 'ortbundle pack --installer' depends on those packages"
     other = HOW_TO_ADD
-    if all(any(map(_is_pythons, paths)) for paths in users.values()):
+    if all(any(map(_belongs_to_python, paths)) for paths in users.values()):
         other = "build with --python VERSION, not a folder, to get a Python that has them"
     return diagnose("system-library-needed", message, fix, details, other)
 

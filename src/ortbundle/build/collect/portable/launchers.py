@@ -13,7 +13,7 @@ from ortbundle.env.source import LibrarySource, Licence
 from ortbundle.env.target import Target
 
 CONTENTS = "_internal"
-#: The interpreter's `._pth` file fixes the search path. This shuts out PYTHONOPTIMIZE too.
+#: The `._pth` file only fixes the search path. This makes Python ignore PYTHONOPTIMIZE too.
 _OPTION = "-E"
 # The shell runs the first lines, which Python takes for a string. So the file is a Python script
 # too, as an installed entry point is, and `[sys.executable, *sys.argv]` starts the app again.
@@ -26,7 +26,7 @@ ortbundle_launcher=$(command -p readlink -f -- "$0") || exit
 exec "${{ortbundle_launcher%/*}}/{interpreter}" {option} -- "$0" "$@"
 '''
 """
-# No shell comes first on Windows, so a Python that those variables have misled starts another.
+# On Windows no shell can unset those variables, so Python starts itself again without them.
 _WINDOWS_PART = """\
 import sys as _sys
 
@@ -95,7 +95,7 @@ def make_launchers(
             content = make_exe(main, f"{path} {_OPTION}", program, project, icon, target.machine)
         else:
             content = (_SHELL_PART.format(interpreter=path, option=_OPTION) + code).encode()
-        launchers[_name_launcher(program, target)] = content
+        launchers[_get_launcher_name(program, target)] = content
     return launchers
 
 
@@ -112,11 +112,11 @@ class _Launcher(LibrarySource):
 
 
 def make_pth_file(main: Program, python: BasePython, target: Target) -> dict[str, bytes]:
-    text = _PTH.format(launcher=_name_launcher(main, target))
+    text = _PTH.format(launcher=_get_launcher_name(main, target))
     return {posixpath.join(python.site, _PTH_NAME): text.encode()}
 
 
-def _name_launcher(program: Program, target: Target) -> str:
+def _get_launcher_name(program: Program, target: Target) -> str:
     return f"{program.name}.exe" if target.is_windows else program.name
 
 
