@@ -82,3 +82,33 @@ def test_quotes_group_and_backslashes_stay(value, words):
 def test_malformed_setting_is_refused(values):
     with pytest.raises(BadInput, match="here: smoke"):
         Settings().updated(values, "here")
+
+
+@pytest.mark.parametrize(
+    ("package", "file", "entry"),
+    [
+        ("src/kit", "models/m.onnx", "models/m.onnx:kit/models"),
+        ("kit", "models/m.onnx", "models/m.onnx:kit/models"),
+        ("src/kit", "src/kit/models/m.onnx", "src/kit/models/m.onnx:kit/models"),
+        ("src/kit", "elsewhere/m.onnx", "path/to/m.onnx:kit/models"),
+    ],
+)
+def test_file_that_the_authors_package_lacks_is_added_to_it(tmp_path, package, file, entry):
+    for path in (tmp_path / package / "__init__.py", tmp_path / file):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    line = "NoSuchFile: Load model from /tmp/a b/_internal/kit/models/m.onnx failed"
+    found = finding(*START, line, source="project", folders=[tmp_path])
+    assert f'add "{entry}" to add-data' in found.fix
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "_tkinter.TclError: no display name and no $DISPLAY environment variable",
+        '_tkinter.TclError: couldn\'t connect to display ":0"',
+        "qt.qpa.xcb: could not connect to display",
+    ],
+)
+def test_window_without_a_display_is_told_how_to_get_one(line):
+    assert "xvfb-run" in finding(*START, line).fix

@@ -204,11 +204,12 @@ def _prove_closure(request: Request, bundle: Bundle, verdict: Verdict) -> Closur
         return None
 
     closure = dependencies.walk_bundle(bundle, root, request.folders)
+    source = request.built_from.kind
     findings.add(
         *dependencies.check_closure(bundle, closure, faulty, findings.waived),
         *dependencies.check_can_start(bundle),
         *check_portability(bundle.contents, bundle.binaries),
-        *check_models(bundle.contents, request.named_models, request.project),
+        *check_models(bundle.contents, request.named_models, request.project, source),
         *models.check_left_out_libraries(request.models, manifest),
     )
     if not isinstance(bundle, gpu_packs.PackBundle):

@@ -17,6 +17,7 @@ _METADATA = re.compile(
 )
 _RELATIVE = re.compile(r"(?:No such file or directory: '|NO_SUCHFILE : Load model from )([^':]+)")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_NO_DISPLAY = re.compile(r"no display name|(couldn't|could not) connect to display")
 _MAX_LINES, _LONGEST_LINE = 12, 500
 #: How a spec says what each of PyInstaller's options does.
 _IN_A_SPEC = {
@@ -47,6 +48,8 @@ def explain_smoke_failure(
     """Return the finding for a failed smoke test. `contents` is where the app had its files."""
     failed = f"{program} failed its smoke test"
     fix = ending.advice or "try these arguments on the app's source, from an empty folder"
+    if any(map(_NO_DISPLAY.search, ending.log[-_MAX_LINES:])):
+        fix = "the app needs a display; on a machine without one, put xvfb-run before this command"
     return explain_missing(failed, ending.log, contents, built_from) or diagnose(
         "smoke-failed", f"{failed}: {ending.how}", fix, format_last_lines(ending.log, contents)
     )
@@ -114,9 +117,24 @@ def _parse_missing(line: str, folders: Sequence[Path]) -> tuple[str, ...] | None
             place = path if own.is_dir() else posixpath.dirname(path) or "."
             return "smoke-file-missing", what, "add-data", path, place
         if "<app>/" in line and "/" in path and package.isidentifier():
+            if source := _find_file_for_own_package(path, folders):
+                return "smoke-file-missing", what, "add-data", source, posixpath.dirname(path)
             # `--collect-data` leaves out a package's source files.
             option = "collect-all" if path.endswith((".py", ".pyc")) else "collect-data"
             return "smoke-file-missing", what, option, package
+    return None
+
+
+def _find_file_for_own_package(path: str, folders: Sequence[Path]) -> str | None:
+    """Return where the author has a file that is missing at `path`, or else a placeholder.
+
+    Return None if `path` does not lead into one of the author's own packages.
+    """
+    package, _, inner = path.partition("/")
+    for top in folders:
+        if any(os.path.isfile(top / parent / package / "__init__.py") for parent in ("src", "")):
+            found = (place for place in (f"src/{path}", inner) if os.path.isfile(top / place))
+            return next(found, f"path/to/{posixpath.basename(path)}")
     return None
 
 
@@ -128,7 +146,10 @@ def _suggest_fixes(built_from: BuiltFrom, option: str, values: Sequence[str]) ->
     value = value if re.fullmatch(r"[\w./:-]+", value) else f'"{value}"'
     flag = f"build again with: -- --{option} {value}"
     if source == "project" and option == "add-data":
-        return f'in pyproject.toml, add "{values[0]}" to add-data under [tool.ortbundle]', ""
+        path, place = values
+        keeps_its_place = place in (path, posixpath.dirname(path) or ".")
+        entry = path if keeps_its_place else f"{path}:{place}"
+        return f'in pyproject.toml, add "{entry}" to add-data under [tool.ortbundle]', ""
     if built_from.portable:
         # A portable app has whole wheels, so it can only lack what was not declared.
         declare = "add the package that has it to the app's dependencies"

@@ -126,3 +126,19 @@ def test_source_that_cannot_be_parsed_is_passed_over(tmp_path, check):
     write(tmp_path / "net.onnx")
     broken = ['print "a.onnx"', b"'a.onnx' \0", b"'\xff.onnx'", "'a.onnx'" + "+1" * 100_000]
     assert len(check(*broken, OPENS)) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "model_path", "entry"),
+    [
+        ("project", "models/net.onnx", '"models/net.onnx:models" to add-data'),
+        ("project", "src/app/net.onnx", '"src/app/net.onnx:app" to add-data'),
+        ("script", "net.onnx", '"net.onnx:." to add-data'),
+    ],
+)
+def test_app_without_a_spec_is_told_to_use_add_data(tmp_path, contents, source, model_path, entry):
+    write(tmp_path / model_path)
+    write(contents / "big.onnx", model("big.bin"))
+    weights, absent = check_models(contents, ["net.onnx"], tmp_path, source)
+    assert entry in absent.fix and "add-data" in weights.fix
+    assert "spec" not in f"{weights} {absent}"

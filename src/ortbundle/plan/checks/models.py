@@ -33,16 +33,19 @@ _REQUESTS = re.compile(r"\b(urlopen|(requests|httpx)\.(get|stream))\(")
 
 
 def check_models(
-    contents: Path, code_strings: Iterable[str], project: Path | None
+    contents: Path, code_strings: Iterable[str], project: Path | None, source: str = "spec"
 ) -> list[Finding]:
-    """`code_strings` come from the app's own code, and `project` is the folder of its spec."""
+    """`code_strings` come from the app's own code, and `project` is the folder that was built.
+
+    `source` is `spec`, `project` or `script`, or empty where that is not known.
+    """
     bundled = sorted(find_models(contents))
     findings = [
-        finding for model in bundled for finding in _check_external_weights(contents, model)
+        finding for model in bundled for finding in _check_external_weights(contents, model, source)
     ]
     findings += _check_trimmed_libraries(contents, bundled)
     if project is not None:
-        findings += _check_named_models(contents, bundled, code_strings, project)
+        findings += _check_named_models(contents, bundled, code_strings, project, source)
     return findings
 
 
@@ -100,7 +103,7 @@ def _is_in_bundle(path: Path, contents: Path) -> bool:
     )
 
 
-def _check_external_weights(contents: Path, model: Path) -> Iterator[Finding]:
+def _check_external_weights(contents: Path, model: Path, source: str) -> Iterator[Finding]:
     # The .ort format is not protobuf.
     locations = list_external_files(model) if model.name.lower().endswith(".onnx") else []
     absent = [name for name in locations if not _is_in_bundle(model.parent / name, contents)]
@@ -110,9 +113,15 @@ def _check_external_weights(contents: Path, model: Path) -> Iterator[Finding]:
         yield diagnose(
             "model-weights-missing",
             f"{shown.as_posix()} keeps its weights in other files, which the bundle lacks",
-            fix=f"add each to the spec's datas, as in {(f'path/to/{absent[0]}', target)!r}",
+            fix=f"for each, {_suggest_entry(source, f'path/to/{absent[0]}', target)}",
             details=first_few(absent),
         )
+
+
+def _suggest_entry(source: str, path: str, folder: str) -> str:
+    in_a_spec = f"add {(path, folder)!r} to the spec's datas"
+    setting = f'add "{path}:{folder}" to add-data'
+    return {"spec": in_a_spec, "": f"{setting}, or {in_a_spec}"}.get(source, setting)
 
 
 def _check_trimmed_libraries(contents: Path, bundled: list[Path]) -> Iterator[Finding]:
@@ -134,7 +143,7 @@ def _check_trimmed_libraries(contents: Path, bundled: list[Path]) -> Iterator[Fi
 
 
 def _check_named_models(
-    contents: Path, bundled: list[Path], code_strings: Iterable[str], project: Path
+    contents: Path, bundled: list[Path], code_strings: Iterable[str], project: Path, source: str
 ) -> Iterator[Finding]:
     # A Windows path takes either separator.
     named = [(text, PureWindowsPath(text).name) for text in code_strings]
@@ -149,11 +158,20 @@ def _check_named_models(
         found.setdefault(model.name, model)
     for name in sorted(wanted & found.keys()):
         relative = found[name].relative_to(project)
-        entry = (relative.as_posix(), relative.parent.as_posix())
+        folder = relative.parent
+        if source == "project" and folder.is_relative_to("src"):
+            folder = folder.relative_to("src")
+        entry = _suggest_entry(source, relative.as_posix(), folder.as_posix())
+        in_package = _suggest_entry(source, relative.as_posix(), ("PACKAGE" / folder).as_posix())
+        # The code most often looks beside its own modules.
+        other = f"if the code looks for it inside your package, {in_package}"
+        top = project / relative.parts[0]
+        in_no_package = top.name != "src" and not (top / "__init__.py").exists()
         yield diagnose(
             "model-not-bundled",
             f"the code names {name}, which is in the project but not in the bundle",
-            fix=f"add {entry!r} to the spec's datas, unless the app gets the model in another way",
+            fix=f"{entry}, unless the app gets the model in another way",
+            alternative=other if source == "project" and in_no_package else "",
         )
 
 
