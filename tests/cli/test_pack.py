@@ -121,3 +121,9 @@ def test_frozen_app_names_its_missing_part_and_with_it_verifies_as_before(miniat
     # The miniature's provider is no real one, so a sound copy stops there.
     verdict = verify(app, status=1)
     assert (verdict["level"], set(verdict.errors)) == ("closure", {"load-failed"})
+
+
+def test_folder_without_its_systems_suffix_is_answered_with_the_folders_that_exist(app, capsys):
+    app.rename("dist/app-windows")
+    assert main(["pack", "dist/app"]) == 2
+    assert f"did you mean {Path('dist/app-windows')}?" in capsys.readouterr().err

@@ -3,10 +3,12 @@
 import difflib
 import os
 import re
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ortbundle._app.common.text import printable
 from ortbundle.build import pipeline
 from ortbundle.build.project.inputs import find_source
 from ortbundle.build.reporter import Reporter
@@ -64,7 +66,14 @@ def run(argv: list[str]) -> int:
     else:
         outputs = _build_frozen(path, arguments, options, reporter)
     _show_outputs(outputs, progress, dry_run=options.dry_run)
-    return int(any(output.verdict and has_errors(output.verdict.findings) for output in outputs))
+    failed = any(output.verdict and has_errors(output.verdict.findings) for output in outputs)
+    # A script lacks the name and version that an installer needs.
+    if settings.is_portable and path.name == "pyproject.toml" and not (failed or options.dry_run):
+        sys.stdout.flush()
+        folder = _shorten_path(outputs[0].app.path)
+        quoted = f'"{folder}"' if " " in folder else folder
+        console.log(printable(f"next: ortbundle pack {quoted} --installer -o release"))
+    return int(failed)
 
 
 def _build_portable(
@@ -133,10 +142,13 @@ def _show_outputs(
         unfit = planning.show_conclusion(output.plan, output.verdict, output.packs)
         if dry_run:
             continue
-        path = output.app.path
-        shown_path = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path
+        shown_path = _shorten_path(output.app.path)
         ran = verify_command.describe_smoke_result(output.verdict)
         console.say(f"built {shown_path} in {progress.seconds:.0f} s ({ran}){unfit}")
+
+
+def _shorten_path(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
 def _suggest_flag(unknown: str) -> str:

@@ -28,6 +28,9 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     console.prepare_streams()
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments:
+        _make_parser().print_help(sys.stderr)
+        return 2
     try:
         command = _make_parser().parse_args(arguments[:1]).command.replace("-", "_")
         status: int = importlib.import_module(f"ortbundle.cli.{command}").run(arguments[1:])

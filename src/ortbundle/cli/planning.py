@@ -11,6 +11,7 @@ from ortbundle.cli import console
 from ortbundle.cli import verify as verify_command
 from ortbundle.config.values import FALLBACK_POLICIES
 from ortbundle.diagnostics.findings import has_errors
+from ortbundle.plan import msvc
 from ortbundle.plan.checks import cards, gpu_packs, providers
 from ortbundle.plan.model import PackPlan, Plan
 from ortbundle.verify import Verdict
@@ -47,7 +48,8 @@ def add_options(parser: console.Parser) -> None:
 
 
 def show(plan: Plan, *, with_left_out: bool) -> None:
-    shipped = plan.files + plan.stand_ins
+    runtime = [file for file in plan.files if file.reason == msvc.REASON]
+    shipped = [file for file in plan.files + plan.stand_ins if file.reason != msvc.REASON]
     rows = [
         (
             file.name,
@@ -60,12 +62,17 @@ def show(plan: Plan, *, with_left_out: bool) -> None:
     if rows:
         total = ("total", format_megabytes(sum(file.size for file in shipped)), "", "")
         _print_table([("library", "size", "wheel", "reason"), *rows, total])
+    for version in dict.fromkeys(file.version for file in runtime):
+        size = format_megabytes(sum(file.size for file in runtime if file.version == version))
+        console.say(f"{msvc.REASON} {version}: {size}")
     origins: dict[Path, dict[str, None]] = defaultdict(dict)
     for file in plan.files:
         origin = file.origin.root if file.origin else file.source.parent
         origins[origin][file.wheel or file.reason] = None
     for origin, wheels in origins.items():
-        console.say(f"from {origin}: {', '.join(wheels) if len(origins) > 1 else 'all'}")
+        console.say(
+            f"from {origin}: {', '.join(wheels)}" if len(origins) > 1 else f"all from {origin}"
+        )
     for entry in plan.left_out:
         if with_left_out or entry.trimmed:
             console.say(f"left out: {entry.name} ({entry.reason})")

@@ -9,6 +9,7 @@ from ortbundle._app.common.text import join_first_few
 from ortbundle.cli import console
 from ortbundle.config.settings import Settings, read_flags
 from ortbundle.diagnostics.findings import BadInput, Findings, diagnose, has_errors
+from ortbundle.env.target import Target
 from ortbundle.plan.checks import cards, gpu_packs, providers
 from ortbundle.verify import LEVELS, Request, Smoke, Verdict, models, verify
 
@@ -70,7 +71,8 @@ def print_verdict(verdict: Verdict) -> None:
     console.say(*providers.describe(verdict.providers))
     console.say(*(verdict.requirements.describe() if verdict.requirements else ()))
     console.say(*gpu_packs.describe(list(verdict.packs), verdict.providers))
-    console.say(*(f"with {pack.id}: {n or 'not tried'}" for pack, n in verdict.packs.items()))
+    for pack, level in verdict.packs.items():
+        console.say(f"level with {pack.id}: {level or 'not tried'}")
     packs, has_consumers = list(verdict.packs), bool(verdict.consumers)
     console.say(
         *cards.describe(verdict.target, verdict.requirements, packs, has_consumers=has_consumers)
@@ -83,7 +85,9 @@ def print_verdict(verdict: Verdict) -> None:
 def describe_smoke_result(verdict: Verdict | None) -> str:
     """Say whether the app's own code was run, since none of the levels covers that."""
     if not (outcome := verdict and verdict.smoke):
-        return "the app's own code was not run; --smoke=ARGS runs it"
+        elsewhere = verdict and verdict.target.os != Target.of_host().os and verdict.target.os
+        where = f"on {elsewhere.title()}, verify " if elsewhere else ""
+        return f"the app's own code was not run; {where}--smoke=ARGS runs it"
     result = "passed" if outcome.status == 0 else "failed"
     rest = f"; not run: {join_first_few(outcome.not_run)}" if outcome.not_run else ""
     return f"{outcome.program} {result} its smoke test{rest}"

@@ -17,6 +17,8 @@ from ortbundle.native.binary import Binary, read, try_read
 from ortbundle.plan.checks.msvc import MsvcRuntime, choose_runtime, describe_version, get_release
 from ortbundle.plan.model import Plan, PlannedFile, Reader
 
+REASON = "Visual C++ runtime"
+
 
 def is_runtime_dll(path: str) -> bool:
     return posixpath.basename(path).lower() in msvc.MEMBERS
@@ -131,6 +133,4 @@ def _find_python_dll(module: Binary, environment: Environment) -> list[Binary]:
 
 def _plan_runtime_file(path: str, runtime: MsvcRuntime) -> PlannedFile:
     file = runtime.files[posixpath.basename(path).lower()]
-    return PlannedFile(
-        file.path, path, file.size, "", describe_version(runtime.version), "Visual C++ runtime"
-    )
+    return PlannedFile(file.path, path, file.size, "", describe_version(runtime.version), REASON)

@@ -43,7 +43,10 @@ def check_app(folder: Path, waive: tuple[str, ...], accept: Iterable[Path]) -> C
 def _open_intact_bundle(folder: Path, waive: tuple[str, ...]) -> Bundle:
     if not os.path.isdir(folder):
         cause = "is not a folder" if os.path.exists(folder) else "does not exist"
-        raise BadInput(f"{folder} {cause}; give a built app's folder, as in dist/app")
+        # `build --target` adds the system to the folder's name.
+        meant = " or ".join(filter(os.path.isdir, (f"{folder}-windows", f"{folder}-linux")))
+        fix = f"did you mean {meant}?" if meant else "give a built app's folder, as in dist/app"
+        raise BadInput(f"{folder} {cause}; {fix}")
     if not folder.resolve().name:
         raise BadInput(f"{folder} is a whole drive; give a built app's folder, as in dist/app")
     bundle = Bundle.open(folder, "pack")

@@ -45,7 +45,7 @@ def test_build_proves_each_pack_and_says_who_gets_which(built):
     assert "(Kepler to Maxwell): none, so the CPU" in output
     assert f"(Pascal to Volta): {twelve} from driver 525.60.13, none" in output
     assert f"sm_120 (Blackwell): {thirteen} from driver 580, {twelve} from driver 570" in output
-    assert len(re.findall(r"^with cuda1[23]-\w+: (load|compute)$", output, re.MULTILINE)) == 2
+    assert len(re.findall(r"^level with cuda1[23]-\w+: (load|compute)$", output, re.MULTILINE)) == 2
     assert f"level reached: {real.top_level()}" in output
 
 

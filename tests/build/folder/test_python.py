@@ -177,7 +177,7 @@ def test_folders_own_wheels_come_before_any_other_source_and_are_not_copied(plai
         linked_copy(part, plain / SITE / part.name)
     result = vendor(plain, "--from", site, "--from", site / "nvidia", "--no-verify")
     assert "has 0.0 MB vendored" in result.stdout
-    assert f"from {plain / SITE}: all" in result.stdout
+    assert f"all from {plain / SITE}" in result.stdout
     assert "warning[python-not-portable]" in result.stderr
 
 

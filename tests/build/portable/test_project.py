@@ -163,6 +163,10 @@ def app(built):
     return built[0]
 
 
+def test_build_ends_with_the_command_for_an_installer(built):
+    assert built[1].stderr.endswith("next: ortbundle pack dist/viewer --installer -o release\n")
+
+
 def ask(app, task, **options):
     return json.loads(run_bare(app / "viewer", task, **options).stdout)
 

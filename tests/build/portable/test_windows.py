@@ -81,6 +81,11 @@ def app(built):
     return built[0]
 
 
+def test_visual_cpp_runtime_takes_one_line_of_the_output(built):
+    assert len(re.findall(r"(?m)^Visual C\+\+ runtime 14[.\d]+: [.\d]+ MB$", built[1])) == 1
+    assert "concrt140.dll" not in built[1]
+
+
 def verify(app):
     verdict = json.loads(ortbundle("verify", app, "--json", status=1).stdout)
     assert verdict["level"] == "none"

@@ -116,7 +116,7 @@ def format_report(report: dict[str, Any]) -> str:
         *(describe_pack(report["pack"]) if "pack" in report else ()),
         *_describe_providers(report),
         *map(_describe_consumer, report["consumers"]),
-        "libraries:",
+        *(["libraries:"] if report["libraries"] else ()),
     ]
     for row in report["libraries"]:
         lines.append(
@@ -134,7 +134,7 @@ def describe_problem(problem: dict[str, Any] | None) -> list[str]:
 
 def describe_pack(pack: dict[str, Any] | None) -> list[str]:
     if pack is None:
-        return ["GPU pack: none is made for this computer"]
+        return ["GPU pack: none suits this computer's GPU and driver"]
     state = f"installed in {pack['folder']}" if pack["installed"] else "not installed"
     state = state if pack["set_aside"] is None else f"set aside ({pack['set_aside']})"
     return [f"GPU pack: {pack['title']} ({pack['id']}), {state}"]
