@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from support import real
 from support.environments import PROJECT, RELEASES, Environment, uv
 from support.other_apps import APPS, ONLY_FROZEN, ONLY_PORTABLE, format_module
 from support.process import run
-from support.speech import convert_whisper, fetch_voice, install_tools, speak
+from support.speech import convert_whisper, download, fetch_voice, install_tools, speak
 
 pytestmark = [*real.MARKS, pytest.mark.slow]
 #: What rembg itself expects of its download.
@@ -41,6 +42,12 @@ def speech(tools, voice, module_scratch):
 @pytest.fixture
 def whisper(tools, scratch):
     return convert_whisper(tools, scratch / "whisper")
+
+
+@pytest.fixture
+def kokoro(tools, scratch):
+    file = download(tools, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
+    return shutil.copy(file, scratch / "kokoro.onnx")
 
 
 def save_model(text, folder):

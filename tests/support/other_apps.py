@@ -164,6 +164,20 @@ ONLY_PORTABLE = {
         page.close()
         """,
     ),
+    "kokoro-onnx": (
+        ["kokoro"],
+        """
+        import numpy
+        from kokoro_onnx import Kokoro
+
+        numpy.savez("voices.npz", plain=numpy.zeros((510, 1, 256), "float32"))
+        speaker = Kokoro(sys.argv[1], "voices.npz")
+        # eSpeak does this: a library and a folder of data, which another wheel holds.
+        assert speaker.tokenizer.phonemize("bee", "en-us").startswith("b")
+        sound, rate = speaker.create("Good morning.", "plain")
+        assert sound.size > rate / 4 and abs(sound).max() > 0.01
+        """,
+    ),
 }
 
 

@@ -14,12 +14,16 @@ def install_tools(folder):
     return Environment.create(folder, "piper-tts", "ctranslate2", "huggingface-hub", "safetensors")
 
 
-def fetch_voice(tools, folder):
+def download(tools, model, file):
     script = "import huggingface_hub as h, sys; print(h.hf_hub_download(*sys.argv[1:]))"
+    return tools.run("python", "-c", script, model, file).stdout.strip()
+
+
+def fetch_voice(tools, folder):
     folder.mkdir()
     for name in (VOICE, f"{VOICE}.json"):
-        source = ("rhasspy/piper-voices", f"en/en_US/ljspeech/medium/{name}")
-        shutil.copy(tools.run("python", "-c", script, *source).stdout.strip(), folder / name)
+        file = download(tools, "rhasspy/piper-voices", f"en/en_US/ljspeech/medium/{name}")
+        shutil.copy(file, folder / name)
     return folder
 
 
