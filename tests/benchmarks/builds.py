@@ -156,9 +156,12 @@ class Bench:
     def packs(self, dist):
         pack = (self.ortbundle, "pack", "hello", "--level", ZSTD_LEVEL, "-o", "ours.tar.zst")
         pipe = f"tar cf - hello | zstd -T0 -{ZSTD_LEVEL} -q -f -o peer.tar.zst"
-        rounds = [
-            (measure(*pack, cwd=dist), measure("sh", "-c", pipe, cwd=dist)) for _ in range(ROUNDS)
-        ]
+        rounds = []
+        for _ in range(ROUNDS):
+            # `pack` would first check an earlier archive, which the peer just overwrites.
+            for earlier in dist.glob("*.tar.zst*"):
+                earlier.unlink()
+            rounds.append((measure(*pack, cwd=dist), measure("sh", "-c", pipe, cwd=dist)))
         times = [statistics.median(pair[i].seconds for pair in rounds) for i in (0, 1)]
         row("`pack`; tar piped to `zstd -T0`", *times, "s", 1.5)
         archives = sorted(dist.glob("ours*.tar.zst"))

@@ -12,9 +12,11 @@ from ortbundle.build.collect.base import App, Collector
 from ortbundle.build.early_plans import EarlyPlans
 from ortbundle.build.packs import WrittenPacks
 from ortbundle.build.reporter import Reporter
+from ortbundle.build.write import filesystem
 from ortbundle.build.write.licences import Origin, check_licences, check_origins, describe_origins
 from ortbundle.build.write.metadata import check_records, generate_metadata
 from ortbundle.build.write.sbom import generate_notices
+from ortbundle.bundle import failure
 from ortbundle.diagnostics.findings import Findings
 from ortbundle.env.environment import Environment
 from ortbundle.plan.checks.operators import report_unconfirmed_trimming
@@ -67,6 +69,7 @@ def build(
 
     for output in outputs if write else ():
         _verify(output, reporter, prove=prove)
+        _record_failure(output)
     return outputs
 
 
@@ -143,3 +146,13 @@ def _verify(output: Output, reporter: Reporter, *, prove: bool) -> None:
             output.verdict = Verdict(Findings(app.settings.waive), stopped="")
             run_smoke(request, output.verdict, reporter.progress)
     reporter.report(*output.verdict.findings)
+
+
+def _record_failure(output: Output) -> None:
+    """An app that has failed its checks stays, so that the author can look into it."""
+    top, findings = output.app.path, output.verdict.findings if output.verdict else ()
+    codes = sorted({finding.code for finding in findings if finding.severity == "error"})
+    if codes and (record := failure.format_record(top, codes)):
+        filesystem.write(failure.get_record_path(top), record)
+    else:
+        filesystem.try_remove(failure.get_record_path(top))

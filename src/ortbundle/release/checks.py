@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ortbundle.bundle import integrity, locate
+from ortbundle.bundle import failure, integrity, locate
 from ortbundle.bundle.model import Bundle
 from ortbundle.diagnostics.findings import BadInput, Fault, Findings
 from ortbundle.release import tree, windows
@@ -30,7 +30,7 @@ def check_app(folder: Path, waive: tuple[str, ...], accept: Iterable[Path]) -> C
     bundle = _open_intact_bundle(folder, waive)
     entries, about_added = select_entries(bundle.top, tree.list_entries(bundle), accept)
     findings = Findings((*waive, *bundle.manifest.waived))
-    findings.stop_at_errors(*about_added)
+    findings.stop_at_errors(*failure.check_record(bundle.top), *about_added)
 
     system = bundle.manifest.target.os or tree.detect_system(folder, entries)
     if system == "windows":

@@ -11,6 +11,7 @@ import pytest
 
 from support import portable
 from support.bundles import run_bare
+from support.process import ortbundle
 from support.projects import write
 
 pytestmark = [
@@ -152,3 +153,14 @@ def test_tk_ships_if_it_is_imported(project):
     write(project, {"modules/swap.py": "import tkinter\nVALUE = 1"})
     build(project)
     assert run_bare(project / "dist/run/run", "swap").stdout.startswith("100 1\n")
+
+
+def test_app_that_failed_its_build_is_not_released(project, scratch):
+    pack = ("pack", project / "dist/run", "-o", scratch / "release", "--level", "1")
+    build(project, "--no-verify", "--smoke=absent", status=1)
+    refusal = ortbundle(*pack, status=1).stderr
+    assert "error[build-failed]: the build of run has failed, with smoke-" in refusal
+    assert not list(scratch.glob("release/*"))
+    ortbundle(*pack, "--waive", "build-failed")
+    build(project)
+    assert "build-failed" not in ortbundle(*pack).stderr
