@@ -94,7 +94,7 @@ def describe_smoke_result(verdict: Verdict | None) -> str:
 
 
 def add_smoke_options(parser: console.Parser) -> None:
-    text = "run a moved copy of the app with these arguments; write --smoke= for none"
+    text = "run a copy of the app with these arguments; write --smoke= for none"
     parser.option("--smoke ARGS", text)
     text = "set a variable for the smoke test, which inherits very few"
     parser.repeated("--smoke-env NAME[=VALUE]", text)

@@ -48,7 +48,7 @@ def run(
     progress: Callable[[str], None],
     built_from: tracebacks.BuiltFrom = tracebacks.UNKNOWN_SOURCE,
 ) -> tuple[Outcome, list[Finding]]:
-    """Run the app from a moved copy. `folders` are on the end user's library search path."""
+    """Run a copy of the app. `folders` are on the end user's library search path."""
     path = path.resolve()
     onefile = carchive.is_onefile(path)
     # A one-file program is copied alone, without the other files of its folder.
@@ -61,7 +61,7 @@ def run(
         else:
             bundle = Bundle.open(path, "verify", scratch / "unpacked")
         program, arguments, others = _choose_program(bundle, smoke.arguments)
-        progress(f"running a moved copy of {program.name}")
+        progress(f"running a copy of {program.name}")
         (home := scratch / "home").mkdir()
         moved = copies.copy_app(bundle.top, program if onefile else None, scratch)
         # An interpreter is given the app's script, which lies in its folder.
