@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-import tomllib
+import tomlkit
 
 from support import speech, stand_ins
 from support.bundles import manifest_of, out_of_reach, run_bare
@@ -24,7 +24,7 @@ OPENED = {"cublas", "cublasLt", "nvrtc", "nvrtc-builtins"}
 
 @pytest.fixture(scope="module")
 def environment(module_scratch):
-    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
+    project = tomlkit.parse((EXAMPLE / "pyproject.toml").read_text()).unwrap()["project"]
     return Environment.create(module_scratch / "env", *project["dependencies"])
 
 

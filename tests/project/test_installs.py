@@ -56,7 +56,7 @@ def test_quick_lane_passes_on_this_python(scratch, version):
     from_conda_forge(scratch / "base", f"python={version}")
     uv("venv", "--python", scratch / "base/bin/python", environment.root)
     environment.install("--editable", f"{PROJECT}[test]")
-    environment.run("pytest", "-p", "no:cacheprovider", cwd=PROJECT)
+    environment.run("pytest", "-p", "no:cacheprovider", cwd=PROJECT, timeout=1800)
 
 
 def test_first_command_of_the_readme_in_a_new_clone(scratch):
