@@ -119,7 +119,7 @@ def test_a_file_that_differs_from_its_locked_hash_is_refused(app, monkeypatch):
     monkeypatch.setenv("UV_NO_CACHE", "1")
     app.publish("one")
     app.project(["one"])
-    app.uv("pip", "compile", "pyproject.toml", "-o", "pylock.toml")
+    app.uv("pip", "compile", "pyproject.toml", "-o", "pylock.toml", "--python-version=3.12")
     app.publish("one", files={"one.py": "changed"})
     assert "ash mismatch" in app.refusal()
 
@@ -162,7 +162,7 @@ def test_the_lock_of_an_unrelated_project_above_does_not_count(app):
 def write_dynamic_project(app, name, folder="."):
     """Its back end reads its one dependency from `needs.txt`."""
     project = f"[project]\nname = '{name}'\nversion = '1'\ndynamic = ['dependencies']\n"
-    app.write(f"{folder}/pyproject.toml", project + BUILD_SYSTEM)
+    app.write(f"{folder}/pyproject.toml", f"{project}requires-python = '>=3.10'\n{BUILD_SYSTEM}")
     app.write(
         f"{folder}/backend.py",
         "import pathlib\n"
