@@ -1,5 +1,7 @@
 """Any catalogued user of CUDA roots a plan, and every fix suits all of them."""
 
+import sys
+
 import pytest
 
 from ortbundle.build.early_plans import EarlyPlans
@@ -73,6 +75,7 @@ def test_two_majors_are_named_and_the_fix_moves_onnxruntime_to_the_others(tmp_pa
     assert "13" not in error.fix.partition("onnxruntime-gpu>=")[2]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="these releases have no wheel for 3.10")
 def test_fix_for_a_wanted_gpu_offers_no_release_of_another_major(tmp_path):
     site = inputs.site(tmp_path)
     assert "==1.32.0" in refusal(site, gpu="sm_120").fix
