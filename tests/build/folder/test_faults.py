@@ -72,7 +72,8 @@ def test_first_run_killed_at_any_point_can_be_finished_or_removed(command, progr
     points = 0
     for points, folder in enumerate(stopped_runs(command, program, "--from", site, step=12), 1):
         assert before.items() <= snapshot(folder).items()
-        assert command("verify", folder) == 1
+        # The last kill may come when all is written.
+        assert command("verify", folder) == (0 if snapshot(folder) == snapshot(whole) else 1)
         if points % 2:
             assert command("vendor", folder, "--from", site, "--no-verify") == 0
             assert snapshot(folder) == snapshot(whole)
